@@ -1,0 +1,100 @@
+"""The worker that builds a model: ``python -m loopfuse.embedding.build ENTRY FOLDER``.
+
+It works in FOLDER's parent. Progress goes to standard error, and the reason for a failure to
+standard output.
+"""
+
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from loopfuse.embedding import manifest as files
+from loopfuse.embedding.encoder import Encoder
+from loopfuse.embedding.manifest import Manifest
+from loopfuse.embedding.quantise import write_network, write_table
+from loopfuse.errors import ModelError
+
+#: How close a build must come to sentence-transformers on every reference text.
+MIN_COSINE = 0.98
+
+
+def build(entry: Path, folder: Path) -> None:
+    manifest = files.read_manifest(entry)
+    _say(f"preparing the embedding model {manifest.name}; this happens once")
+    weights = _fetch(manifest, files.WEIGHTS, folder.parent)
+    folder.mkdir()
+    shutil.copyfile(_fetch(manifest, files.TOKENIZER, folder.parent), folder / files.TOKENIZER)
+    files.write_manifest(manifest, folder)
+
+    _say("converting it to int8")
+    write_table(weights, manifest.table, folder / files.TABLE)
+    write_network(weights, entry / files.GRAPH, manifest.heads, folder / files.NETWORK)
+
+    cosine = min(reference_cosines(Encoder(folder), entry))
+    if not cosine >= MIN_COSINE:
+        raise ModelError(
+            f"in int8 on this machine, {manifest.name} matches its reference vectors at a cosine "
+            f"of only {cosine:.3f}, where {MIN_COSINE} is needed. Choose another model"
+        )
+    files.seal(folder)
+    _say(f"ready; it matches its reference vectors at a cosine of {cosine:.3f} or more")
+
+
+def reference_cosines(encoder: Encoder, entry: Path) -> list[float]:
+    with np.load(entry / files.REFERENCE) as reference:
+        return [
+            float(encoder.embed_tokens(encoder.tokenize(str(text))) @ vector)
+            for text, vector in zip(reference["texts"], reference["vectors"], strict=True)
+        ]
+
+
+def _fetch(manifest: Manifest, name: str, scratch: Path) -> Path:
+    """A file from the source. A copy in Hugging Face's cache is used, but none is left there."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    source, revision, expected = manifest.source, manifest.revision, manifest.sha256[name]
+    if revision is None:
+        path = Path(source, name)
+    else:
+        cached = try_to_load_from_cache(source, name, revision=revision)
+        if isinstance(cached, str) and files.sha256(Path(cached)) == expected:
+            return Path(cached)
+        _say(f"downloading {name} from {source} on Hugging Face")
+        try:
+            path = Path(hf_hub_download(source, name, revision=revision, local_dir=scratch))
+        except Exception as error:  # Its HTTP library, and so its errors, vary with its version.
+            raise ModelError(
+                f"downloading {name} from {source} failed ({error.__cause__ or error}). Try again, "
+                "or run `loopfuse model pull --to FOLDER` elsewhere and give that folder as `model`"
+            ) from error
+    if files.sha256(path) != expected:
+        raise ModelError(
+            f"{name} from {source} does not have the checksum in the manifest. "
+            "Check any mirror or proxy; if the model itself has changed, export it again"
+        )
+    return path
+
+
+def _say(message: str) -> None:
+    print(f"loopfuse: {message}", file=sys.stderr, flush=True)
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        build(Path(sys.argv[1]), Path(sys.argv[2]))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        reason = str(error) if isinstance(error, ModelError) else f"the build failed: {error!r}"
+        print(" ".join(reason.split()))
+        sys.exit(1)

@@ -1,0 +1,104 @@
+"""Finds a built model, or has it built: once, under a lock, and all or nothing."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from loopfuse.embedding.manifest import GRAPH, find_folder, is_intact, read_manifest
+from loopfuse.errors import ModelError
+
+
+def cached_folder(entry: Path, cache_dir: Path | None = None) -> Path:
+    """Where the build of an entry belongs."""
+    root = cache_dir or os.environ.get("LOOPFUSE_CACHE") or platformdirs.user_cache_dir("loopfuse")
+    return Path(root).expanduser().absolute() / read_manifest(entry).id
+
+
+def pull(model: str | None = None, *, cache_dir: Path | None = None, download: bool = True) -> Path:
+    """The folder of an intact build of a model. One that is missing or damaged is built now."""
+    entry = find_folder(model)
+    if not (entry / GRAPH).exists():
+        if is_intact(entry):
+            return entry
+        raise ModelError(
+            f"{entry} is damaged, or was built by another version of loopfuse. "
+            "Make it again with `loopfuse model pull --to FOLDER`"
+        )
+    target = cached_folder(entry, cache_dir)
+    try:
+        if not is_intact(target):
+            if read_manifest(entry).revision:
+                _check_download_allowed(target, download)
+            _build_once(entry, target)
+    except OSError as error:
+        raise ModelError(
+            f"the model cache {target.parent} cannot be used ({error}). "
+            "Set LOOPFUSE_CACHE to a folder that can be written"
+        ) from error
+    return target
+
+
+def _check_download_allowed(target: Path, download: bool) -> None:
+    switches = [
+        name
+        for name in ("LOOPFUSE_OFFLINE", "HF_HUB_OFFLINE")
+        if os.environ.get(name, "").lower() in ("1", "true", "yes", "on")
+    ]
+    if switches or not download:
+        raise ModelError(
+            f"{target} is {'damaged' if target.exists() else 'missing'}, and downloads are "
+            f"forbidden by {' and '.join(switches) or 'the settings'}. Run `loopfuse model pull "
+            "--to FOLDER` where they are allowed, and give that folder as `model`"
+        )
+
+
+def _build_once(entry: Path, target: Path) -> None:
+    from filelock import FileLock, Timeout
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{target}.lock")  # The system releases it if its holder is killed.
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        print("loopfuse: waiting for another process to build the model", file=sys.stderr)
+        lock.acquire()
+    try:
+        if is_intact(target):
+            return
+        scratch = Path(f"{target}.partial")
+        shutil.rmtree(scratch, ignore_errors=True)  # Left by a build that was killed.
+        scratch.mkdir(exist_ok=True)
+        try:
+            # A name of its own, in case a killed build's worker has not yet exited.
+            work = Path(tempfile.mkdtemp(dir=scratch))
+            _run_build(entry, work / "built")
+            if target.exists():
+                target.rename(work / "damaged")
+            (work / "built").rename(target)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        lock.release()
+
+
+def _run_build(entry: Path, folder: Path) -> None:
+    """In a process of its own, so that the build's memory and imports never enter the host's."""
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "loopfuse.embedding.build", entry, folder],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONIOENCODING": "utf-8"},
+        stdin=subprocess.PIPE,  # The worker exits when this closes.
+        stdout=subprocess.PIPE,
+    ) as worker:
+        assert worker.stdout
+        reason = worker.stdout.read().decode(errors="replace").strip()
+        if status := worker.wait():
+            raise ModelError(
+                reason
+                or f"the build ended with status {status}, perhaps for lack of memory. "
+                "Run `loopfuse model pull` to try again"
+            )

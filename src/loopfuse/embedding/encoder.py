@@ -1,0 +1,102 @@
+"""Text to unit vectors."""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loopfuse.embedding.cache import pull
+from loopfuse.embedding.manifest import NETWORK, TABLE, TOKENIZER, find_folder, read_manifest
+from loopfuse.errors import ModelError
+
+#: ``embed`` reads this many characters for each token that it may keep. English has about four.
+_CHARACTERS_PER_TOKEN = 8
+#: ``tokenize`` reads this many characters, far more than any model takes in.
+MAX_CHARACTERS = 60_000
+
+_Items = TypeVar("_Items", str, list[int])
+
+
+class Encoder:
+    """A built model. It is safe to share between threads, and to use after a fork."""
+
+    def __init__(self, folder: Path) -> None:
+        from loopfuse.embedding.runtime import open_session
+        from loopfuse.embedding.tokenizer import Tokenizer
+
+        self._manifest = manifest = read_manifest(folder)
+        self.id = manifest.id
+        self.dimension = manifest.dimension
+        self.calibration = manifest.calibration
+        self._tokenize = Tokenizer(folder / TOKENIZER)
+        self._session = open_session(folder / NETWORK)
+        # Most of the model is this table. Mapped, only the rows in use take memory.
+        self._table = np.asarray(np.load(folder / TABLE, mmap_mode="r"))
+
+    def tokenize(self, text: str) -> list[int]:
+        """Token ids, without special tokens. Text past ``MAX_CHARACTERS`` is sampled."""
+        return self._tokenize(_sample_text(text, MAX_CHARACTERS))
+
+    def embed_tokens(self, ids: Sequence[int]) -> NDArray[np.float32]:
+        """The unit vector of one text. More tokens than the model takes are sampled."""
+        manifest = self._manifest
+        ids = _sample_tokens(list(ids), manifest.max_tokens)
+        rows = self._table.take(manifest.prefix + ids + manifest.suffix)
+        tokens = rows["values"] * rows["scale"]
+        vector: NDArray[np.float32] = self._session.run(["vector"], {"tokens": tokens[None]})[0]
+        return vector
+
+    def embed(self, text: str, max_tokens: int = 128) -> NDArray[np.float32]:
+        """The unit vector of a text; a long one is represented by its start, middle and end."""
+        if max_tokens < 1:
+            raise ValueError(f"max_tokens must be at least 1, not {max_tokens}")
+        ids = self.tokenize(_sample_text(text, max_tokens * _CHARACTERS_PER_TOKEN))
+        return self.embed_tokens(_sample_tokens(ids, max_tokens))
+
+
+def _thirds(items: _Items, limit: int) -> tuple[_Items, _Items, _Items]:
+    third = limit // 3
+    middle = (len(items) - third) // 2
+    return items[: limit - 2 * third], items[middle : middle + third], items[len(items) - third :]
+
+
+def _sample_text(text: str, limit: int) -> str:
+    return text if len(text) <= limit else " ".join(_thirds(text, limit))
+
+
+def _sample_tokens(ids: list[int], limit: int) -> list[int]:
+    return ids if len(ids) <= limit else [id for part in _thirds(ids, limit) for id in part]
+
+
+_loaded: dict[tuple[str, Path | None], Encoder] = {}
+_loading = threading.Lock()
+
+
+def _unlock_in_child() -> None:
+    global _loading
+    _loading = threading.Lock()  # The thread that may have held it does not exist here.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+def load_encoder(
+    model: str | None = None, *, cache_dir: Path | None = None, download: bool = True
+) -> Encoder:
+    """The process's one encoder for a shipped model or a folder, built first if need be."""
+    try:
+        key = read_manifest(find_folder(model)).id, cache_dir
+        with _loading:
+            if key not in _loaded:
+                _loaded[key] = Encoder(pull(model, cache_dir=cache_dir, download=download))
+            return _loaded[key]
+    except Exception as error:  # ONNX Runtime and tokenizers raise plain exceptions.
+        raise ModelError(
+            f"cannot load the embedding model: {str(error).rstrip('.')}. To run without one, and "
+            "miss reworded loops, set `semantic = false`."
+        ) from error
