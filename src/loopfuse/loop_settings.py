@@ -19,9 +19,9 @@ class Loops(Settings):
 
     window: Annotated[int, Field(ge=8, le=256)] = 32
     """How many earlier steps each step is compared with."""
-    nudge_at: PositiveFloat = 1.5
-    stop_at: PositiveFloat = 4.0
-    drain: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    nudge_at: PositiveFloat = 0.9
+    stop_at: PositiveFloat = 2.2
+    drain: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """Each step adds its chance of being redundant to the evidence, less this."""
     patience: PositiveInt = 2
     """Steps that an agent gets to recover between a nudge and a stop."""

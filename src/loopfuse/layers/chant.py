@@ -1,0 +1,86 @@
+"""Repetition inside one reply, whole or as it streams."""
+
+import re
+
+from loopfuse.layers.text import encode, excerpt
+
+# (bytes of prose, repeats): the shorter the stretch, the more often it must repeat itself.
+_SCALES = ((320, 16), (800, 10), (2400, 8), (8000, 6))
+_LONGEST = _SCALES[-1][0]
+_STRIDE = 64
+_PROBE = 12
+#: Of a huge piece of text, only the end is searched: a chant does not stop by itself.
+_MOST_AT_ONCE = 2 * _LONGEST
+_LINE_START = 16
+_FENCE = re.compile(r" {0,8}(?:```|~~~)")
+_STRUCTURED = re.compile(r"    |\t| {0,3}(?:[|+<{}\[\]\"#\u2500-\u259f•・]|[-*] |\d{1,4}[.)、,])")
+_CODE_SIGNS = "{}[]=;|<>\\\t"
+
+
+class ChantWatch:
+    """Reads one reply in pieces of any size. Code, tables and lists are passed over."""
+
+    def __init__(self) -> None:
+        self.repeats = 0
+        """How often the phrase was repeated, once a chant is found."""
+        self.phrase = ""
+        self._prose = b""
+        self._unchecked = 0
+        self._start = ""
+        self._is_prose: bool | None = None
+        self._fenced = False
+
+    def add(self, chunk: str) -> bool:
+        """Take the next piece, and say whether the reply is chanting."""
+        if not self.repeats:
+            *lines, rest = chunk.split("\n")
+            kept = [self._take(line, ended=True) for line in lines]
+            self._search(encode("".join([*kept, self._take(rest, ended=False)])))
+        return self.repeats > 0
+
+    def _take(self, piece: str, *, ended: bool) -> str:
+        """The prose in a piece of a line. Its first characters decide what kind of line it is."""
+        if self._is_prose is None:
+            piece = self._start = self._start + piece
+            if not ended and len(piece) < _LINE_START:
+                return ""
+            self._start = ""
+            fence = _FENCE.match(piece) is not None
+            self._fenced ^= fence
+            self._is_prose = not (fence or self._fenced or _STRUCTURED.match(piece))
+        kept = (f"{piece} " if ended else piece) if self._is_prose else ""
+        if ended:
+            self._is_prose = None
+        return kept
+
+    def _search(self, more: bytes) -> None:
+        # Fixed checkpoints give the same answer however the reply is cut into pieces.
+        prose = self._prose + more
+        unchecked = self._unchecked + len(more)
+        self._unchecked = unchecked % _STRIDE
+        last = len(prose) - self._unchecked
+        for end in range(last, last - min(unchecked - self._unchecked, _MOST_AT_ONCE), -_STRIDE):
+            probe = prose[end - _PROBE : end]
+            for size, repeats in _SCALES:
+                if size > end:
+                    break
+                if prose.count(probe, end - size, end) >= min(repeats, size // (2 * _PROBE)):
+                    self._confirm(prose[end - size : end], repeats)
+                    if self.repeats:
+                        return
+        self._prose = prose[-_LONGEST - _STRIDE :]
+
+    def _confirm(self, stretch: bytes, repeats: int) -> None:
+        # Sampled, as this may run at every checkpoint of a long and merely monotonous reply.
+        probes = range(0, len(stretch) - 2 * _PROBE, len(stretch) // 12)
+        if sum(stretch.count(stretch[at : at + 2 * _PROBE]) < 3 for at in probes) > 2:
+            return
+        distinct = len({stretch[at : at + _PROBE] for at in range(len(stretch) - _PROBE)})
+        text = stretch.decode("utf-8", "ignore")
+        if (
+            distinct * repeats <= len(stretch)
+            and 2 * sum(map(str.isalpha, text)) > len(text)
+            and 40 * sum(map(text.count, _CODE_SIGNS)) < len(text)
+        ):
+            self.repeats = len(stretch) // distinct
+            self.phrase = excerpt(stretch[-max(distinct, 24) :].decode("utf-8", "ignore"), 120)

@@ -1,0 +1,203 @@
+"""Reduce a step, once, to the hashes and short excerpts that every other layer works from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from zlib import crc32
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from loopfuse.layers import cues
+from loopfuse.layers.masks import is_volatile_key, mask
+from loopfuse.layers.text import MAX_CHARS, as_text, bounded, digest, excerpt, leaves, split
+from loopfuse.step import ToolCall
+from loopfuse.verdict import MARK
+
+#: Calls of one step that are read; a step with more is judged on these.
+MAX_CALLS = 256
+_EXCERPT = 160
+
+Marks = NDArray[np.uint32]
+
+# A mark is the 30-bit hash of a word or word pair, under two bits that say where it stood.
+ACTION, REPLY, RESULT, PAIRS = range(4)
+CHANNEL_BITS = 30
+HASH = (1 << CHANNEL_BITS) - 1
+_CHANNELS = np.arange(4, dtype=np.uint32) << CHANNEL_BITS
+_MOST_MARKS = (192, 128, 384, 768)
+
+
+class Call(msgspec.Struct, array_like=True, gc=False):
+    """One call, reduced."""
+
+    tool: str
+    action: int
+    """Hash of the tool and its arguments."""
+    loose: int
+    """The same, without arguments that only label the request."""
+    result: int
+    """Hash of the result, masked."""
+    got: str
+
+
+class Print(msgspec.Struct, array_like=True, gc=False):
+    """One step, reduced. This is all that a session remembers of it."""
+
+    number: int
+    time: float | None
+    calls: list[Call]
+    action: int
+    """Hash of the calls in any order; of the reply where there are none."""
+    loose: int
+    result: int
+    gist: int
+    """Hash of the result without the words that echo the arguments."""
+    marks: bytes
+    """Sorted marks of the four channels."""
+    sizes: tuple[int, ...]
+    """How many marks each channel has."""
+    tried: str
+    said: str
+    got: str
+    failed: bool
+    empty: bool
+    sleeps: bool
+
+
+@dataclass(slots=True)
+class Seen:
+    """A step's print, and what is needed of it only while it is being judged."""
+
+    print: Print
+    marks: Marks
+    result: str
+    blocked: bool
+    """Every call was refused by the tool guard."""
+    unanswered: bool
+    """No call has a result."""
+
+
+def action_of(call: ToolCall, limit: int = MAX_CHARS) -> tuple[int, int, str]:
+    """A call's exact and loose hash, and the text of its arguments."""
+    parts = leaves(call.arguments)
+    exact = loose = digest(f"{call.name}\0{_joined(parts)}")
+    kept = [part for part in parts if not is_volatile_key(part[0])]
+    if 0 < len(kept) < len(parts):
+        loose = digest(f"{call.name}\0{_joined(kept)}")
+    return exact, loose, bounded(" ".join([text for _, text in parts]), limit)
+
+
+def _joined(parts: list[tuple[str, str]]) -> str:
+    return "\0".join([f"{key}\1{text}" for key, text in parts])
+
+
+def _result_of(call: ToolCall) -> str | None:
+    result = None if call.result is None else as_text(call.result)
+    if isinstance(call.error, str) and call.error:
+        return f"{call.error}\n{result or ''}"
+    return "" if call.error and result is None else result
+
+
+def fingerprint(
+    text: str, calls: Sequence[ToolCall], number: int, time: float | None, window: Sequence[Print]
+) -> Seen:
+    calls = calls[:MAX_CALLS]
+    limit = MAX_CHARS // max(len(calls), 1)
+    rows = []
+    failed = empty = blocked = unanswered = 0
+    sleeps = False
+    for call in calls:
+        exact, loose, arguments = action_of(call, limit)
+        sleeps |= cues.is_waiting_tool(call.name) or cues.is_waiting_command(arguments)
+        answer = _result_of(call)
+        unanswered += answer is None
+        # Our own words are never news, whether they replace a result or follow it.
+        answer, ours, _ = (answer or "").partition(MARK)
+        answer = answer.strip()
+        whole = bounded(answer, limit)
+        result = mask(whole)
+        if call.error is None:
+            ends = cues.edges(result)
+            failed += cues.looks_failed(ends, split(ends))
+        else:
+            failed += bool(call.error)
+        empty += not result or cues.looks_empty(result)
+        reduced = Call(call.name, exact, loose, digest(result), excerpt(whole, _EXCERPT))
+        if ours and not answer:
+            blocked += 1
+            # It was refused because its result is known, so it stands for that result.
+            uses = (use for each in reversed(window) for use in each.calls if use.loose == loose)
+            reduced = next(uses, reduced)
+        rows.append((loose, reduced.result, reduced, arguments, result))
+    rows.sort(key=lambda row: row[:2])
+
+    text = bounded(text.partition(MARK)[0])
+    reduced_calls = [row[2] for row in rows]
+    arguments = " ".join([row[3] for row in rows])
+    result = "\n".join([row[4] for row in rows])
+    if calls:
+        action_words = split(" ".join([*(call.tool for call in reduced_calls), arguments]))
+        reply_words, result_words = split(text), split(result)
+        echo = set(action_words)
+        told = [word for word in result_words if word not in echo]
+        reply = 0
+    else:  # With no call, the reply is both what was tried and what came of it.
+        action_words = reply_words = result_words = told = split(mask(text))
+        reply = crc32(b" ".join(told))
+    marks, sizes = _marks(action_words, reply_words, result_words, told)
+    said = excerpt(text, _EXCERPT if calls else 3 * _EXCERPT)
+    made = Print(
+        number=number,
+        time=time,
+        calls=reduced_calls,
+        action=_total([call.action for call in reduced_calls]) or reply,
+        loose=_total([call.loose for call in reduced_calls]) or reply,
+        result=_total([call.result for call in reduced_calls]) or reply,
+        gist=crc32(b" ".join(told)),
+        marks=marks.tobytes(),
+        sizes=sizes,
+        tried=excerpt(arguments, _EXCERPT),
+        said=said,
+        got=reduced_calls[0].got if len(calls) == 1 else excerpt(result, _EXCERPT),
+        failed=2 * failed > len(calls),
+        empty=2 * empty > len(calls) if calls else not told,
+        sleeps=sleeps,
+    )
+    return Seen(made, marks, result, 0 < len(calls) == blocked, 0 < len(calls) == unanswered)
+
+
+def _total(hashes: list[int]) -> int:
+    """Combine hashes so that their order does not matter."""
+    return sum(hashes) % (1 << 63)
+
+
+def word_marks(words: list[bytes]) -> Marks:
+    """The sorted marks of some words, in no channel."""
+    return np.unique(np.fromiter(map(crc32, words), np.uint32, len(words)) & HASH)
+
+
+def result_words(step: Print) -> Marks:
+    start = step.sizes[ACTION] + step.sizes[REPLY]
+    return np.frombuffer(step.marks, np.uint32)[start : start + step.sizes[RESULT]] & HASH
+
+
+def _marks(*channels: list[bytes]) -> tuple[Marks, tuple[int, ...]]:
+    lengths = [len(words) for words in channels]
+    action, reply, result, told = channels
+    marks = np.fromiter(map(crc32, action + reply + result + told), np.uint32, sum(lengths))
+    if len(told) > 1:
+        pairs = marks[-len(told) :]
+        pairs[1:] += pairs[:-1] * np.uint32(0x9E3779B1)
+    marks &= np.uint32(HASH)
+    marks |= _CHANNELS.repeat(lengths)
+    marks.sort()
+    first = np.ones(len(marks), bool)
+    np.not_equal(marks[1:], marks[:-1], out=first[1:])
+    marks = marks[first]
+    starts = [*marks.searchsorted(_CHANNELS).tolist(), len(marks)]
+    sizes = tuple([min(starts[n + 1] - starts[n], _MOST_MARKS[n]) for n in range(4)])
+    if sum(sizes) < len(marks):
+        # The lowest hashes are a fair sample, and the same sample of the same words.
+        marks = np.concatenate([marks[starts[n] : starts[n] + sizes[n]] for n in range(4)])
+    return marks, sizes

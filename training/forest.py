@@ -1,0 +1,65 @@
+"""Fit one forest with LightGBM, and write it in the form that runs without LightGBM."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import lightgbm
+import numpy as np
+from numpy.typing import NDArray
+
+from loopfuse.score import DEPTH, Forest
+
+# Each signal may push the chance one way only. With so few loops to learn from, this is what
+# keeps the forest from learning the habits of one agent.
+_LOWERS = {
+    "result_moved",
+    "new_action",
+    "new_reply",
+    "new_result",
+    "new_words",
+    "news",
+    "grounded",
+    "same_tool_novelty",
+}
+_EITHER_WAY = {"has_calls", "result_size"}
+_NEVER = 1e9
+_SETTINGS = {
+    "objective": "binary",
+    "learning_rate": 0.06,
+    "max_depth": DEPTH,
+    "num_leaves": 2**DEPTH,
+    "min_data_in_leaf": 30,
+    "feature_fraction": 0.3,
+    "lambda_l2": 10,
+    "max_bin": 32,
+    "use_missing": False,
+    "deterministic": True,
+    "num_threads": 1,
+    "seed": 0,
+    "verbose": -1,
+}
+_TREES = 150
+
+
+def fit(
+    signals: Sequence[str], inputs: NDArray[Any], redundant: NDArray[Any], weights: NDArray[Any]
+) -> Forest:
+    directions = [-1 if name in _LOWERS else int(name not in _EITHER_WAY) for name in signals]
+    booster = lightgbm.train(
+        _SETTINGS | {"monotone_constraints": directions * 2},
+        lightgbm.Dataset(inputs, redundant, weight=weights),
+        _TREES,
+    )
+    forest = Forest([*signals, *(f"average {name}" for name in signals)], [], [], [])
+    for tree in booster.dump_model()["tree_info"]:
+        level, splits = [tree["tree_structure"]], []
+        for _ in range(DEPTH):
+            splits += level
+            # A branch that ends early is padded with splits that always go left.
+            level = [
+                node.get(side, node) for node in level for side in ("left_child", "right_child")
+            ]
+        forest.splits.append([node.get("split_feature", 0) for node in splits])
+        forest.thresholds.append([round(node.get("threshold", _NEVER), 5) for node in splits])
+        forest.leaves.append(np.round([node["leaf_value"] for node in level], 4).tolist())
+    return forest
