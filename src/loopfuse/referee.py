@@ -1,0 +1,316 @@
+"""What each call on a session does to its state. No locks and no I/O: it may be run twice."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from loopfuse import reports
+from loopfuse.budgets import Budgets, Gauge
+from loopfuse.clock import Clock, advance
+from loopfuse.config import Config
+from loopfuse.finding import Finding
+from loopfuse.judge import Judge
+from loopfuse.layers.text import digest
+from loopfuse.messages import language_of
+from loopfuse.prices import cost_of
+from loopfuse.reports import FEED, OBSERVE, RECORD, Mark
+from loopfuse.spending import Spending, book, estimate, spending_of, tally_of, tokens_in
+from loopfuse.state import State, Tally, Turn
+from loopfuse.step import Step, ToolCall, Usage
+from loopfuse.stores.base import Spent
+from loopfuse.transcripts import Prompt, read_new
+from loopfuse.verdict import Action, Verdict
+from loopfuse.wording import Wording, name_of
+
+EventType = Literal["step", "turn", "charge", "verdict", "resume", "close"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What all sessions of a detector share."""
+
+    config: Config
+    judge: Judge
+    budgets: Budgets
+    wording: Wording
+    clock: Clock | None
+    encoder_id: str
+
+
+class News(NamedTuple):
+    type: EventType
+    verdict: Verdict
+    step: Step | None
+    text: str | None
+    usage: Spending
+    seconds: float
+
+
+class Referee:
+    """Made for one call on a session, and dropped after it."""
+
+    __slots__ = ("_started", "alarms", "ledger", "news", "rules", "state", "unpriced")
+
+    def __init__(self, rules: Rules, state: State, *, watched: bool) -> None:
+        self.rules = rules
+        self.state = state
+        self.ledger = ledger = state.ledger
+        self.news: list[News] | None = [] if watched else None
+        """What happened, for subscribers."""
+        self.alarms: list[Verdict] = []
+        """New nudges and stops, for the log."""
+        self.unpriced: str | None = None
+        """A model that a cost budget needs a price for."""
+        self._started = time.perf_counter() if watched else 0.0
+        if ledger.encoder != rules.encoder_id:
+            if ledger.encoder:
+                state.trail.forget_vectors()
+                state.rewrite = True
+            ledger.encoder = rules.encoder_id
+
+    def open(self, goal: str | None, client: str | None, metadata: str | None) -> None:
+        ledger = self.ledger
+        ledger.client = ledger.client if client is None else client
+        ledger.metadata = metadata or ledger.metadata
+        if goal and digest(goal) != ledger.goal:
+            ledger.goal = digest(goal)
+            self.new_turn(goal)
+
+    def observe(self, step: Step) -> Verdict:
+        if step.id and (age := reports.redelivered(self.ledger.reports, step.id)) is not None:
+            return self.standing() if age else self.latest()
+        marks = reports.marks_of(step)
+        now = self._tick(step.time)
+        self._pay(step, marks, OBSERVE)
+        return self._report(step, marks, OBSERVE, now)
+
+    def record(self, call: ToolCall) -> Verdict:
+        ledger = self.ledger
+        if reports.leaves(ledger.reports, name_of(call.name)):
+            if call.name in self.rules.budgets.calls:
+                ledger.turn.running[call.name] = ledger.turn.running.get(call.name, 0) + 1
+            return self.standing()
+        reports.claim(ledger.reports, RECORD, reports.mark_of(call))
+        return self._judge(Step(calls=[call]), self._tick(None))
+
+    def feed(self, messages: Sequence[Any], usage: Usage | None, model: str | None) -> Verdict:
+        ledger, feed = self.ledger, self.ledger.feed
+        update = read_new(messages, feed.cursor)
+        feed.cursor = update.cursor
+        events = [*update.events, update.pending] if update.pending else update.events
+        newest = next((event for event in reversed(events) if isinstance(event, Step)), None)
+        worst = None
+        for event in events:
+            # The clock tells when the last event happened, not when those before it did.
+            now = self._tick(event.time, use_clock=event is (update.events or events)[-1])
+            if isinstance(event, Prompt):
+                if self._hear(event.text, now, event.speaker):
+                    worst = None  # A person has answered whatever came before.
+                continue
+            step, marks = event, reports.marks_of(event)
+            if step.usage:  # It has none if it was paid for while it waited for its results.
+                if event is newest and (usage or model):
+                    given = {"usage": usage or step.usage, "model": model or step.model}
+                    step = step.model_copy(update=given)
+                self._pay(step, marks, FEED)
+            if event is update.pending:
+                self._announce(step)
+                self._tell("charge", self.standing())
+                continue
+            steps = ledger.steps
+            verdict = self._report(step, marks, FEED, now)
+            feed.steps += ledger.steps - steps
+            if worst is None or verdict.action.severity >= worst.action.severity:
+                worst = verdict
+        if worst and worst.action is Action.STOP:
+            return worst
+        return self._out_of_money() or worst or self.standing()
+
+    def charge(self, usage: Usage, model: str | None) -> Verdict:
+        self._book(tally_of(usage), name_of(model or self.ledger.model), self.ledger.spent)
+        self._tell("charge", self.standing())
+        return self._out_of_money() or self.standing()
+
+    def hear(self, text: str, at: float | None, speaker: str | None) -> bool:
+        return self._hear(text, self._tick(at), speaker)
+
+    def new_turn(self, goal: str | None) -> None:
+        self.ledger.context += tokens_in(goal)
+        self._start_turn(goal, self._tick(None))
+
+    def resume(self) -> None:
+        ledger = self.ledger
+        if any(gauge.spent for gauge in self.rules.budgets.of_turn(ledger)):
+            ledger.turn = Turn(ledger.turn.number)
+        ledger.turn.number += 1
+        ledger.turn.stop = ledger.latest = None
+        self.rules.judge.resume(self.state.trail)
+        self._tell("resume", self.standing())
+
+    def check(self, call: ToolCall) -> Verdict:
+        rules, ledger = self.rules, self.ledger
+        if ledger.turn.stop:
+            return ledger.turn.stop
+        budgets = rules.budgets
+        for gauge in budgets.of_next_call(ledger.turn, call.name) + budgets.of_money(self.state):
+            if gauge.spent:
+                return rules.wording.gauge(gauge, self.standing(), ledger.language)
+        if finding := rules.judge.check(self.state.trail, call):
+            return rules.wording.finding(finding, ledger.steps + 1, ledger.language, blocked=True)
+        return self.standing()
+
+    def chant(self, finding: Finding) -> Verdict:
+        ledger = self.ledger
+        verdict = self.rules.wording.finding(finding, ledger.steps + 1, ledger.language)
+        return ledger.turn.stop or self._tell("verdict", self._give(verdict))
+
+    def close(self) -> State:
+        """Leave an empty session behind, and return what was there."""
+        self._tell("close", self.latest())
+        old = State()
+        old.become(self.state)
+        self.state.become(State())
+        return old
+
+    def latest(self) -> Verdict:
+        return self.ledger.latest or self.standing()
+
+    def standing(self) -> Verdict:
+        """The verdict where there is nothing new to judge."""
+        return self.ledger.turn.stop or self.rules.wording.quiet(self.ledger.steps)
+
+    def _tick(self, stamp: float | None, *, use_clock: bool = True) -> float | None:
+        clock, ledger = self.rules.clock, self.ledger
+        if stamp is not None:
+            now = advance(ledger.timeline, stamp, False)
+        elif clock and use_clock:
+            now = advance(ledger.timeline, clock(), True)
+        else:
+            return None
+        if ledger.turn.started is None:
+            ledger.turn.started = now
+        return now
+
+    def _hear(self, text: str, now: float | None, speaker: str | None) -> bool:
+        ledger = self.ledger
+        ledger.context += tokens_in(text)
+        # Even with inference off, the message that opens a session is its goal.
+        listening = self.rules.config.infer_turns or not (ledger.steps or ledger.turn.number)
+        human = listening and self.rules.judge.hear(self.state.trail, text, now, speaker)
+        if human:
+            self._start_turn(text, now)
+        return human
+
+    def _start_turn(self, goal: str | None, now: float | None) -> None:
+        ledger = self.ledger
+        ledger.turn = Turn(ledger.turn.number + 1, now)
+        ledger.latest = None
+        if goal:
+            ledger.language = language_of(goal, ledger.language)
+        self.rules.judge.new_turn(self.state.trail, goal)
+        self._tell("turn", self.standing(), text=goal)
+
+    def _pay(self, step: Step, marks: list[Mark], source: int) -> None:
+        ledger = self.ledger
+        if reports.claim(ledger.reports, source, reports.payment_mark(marks)):
+            return
+        if step.model:
+            ledger.model = name_of(step.model)
+        tally = tally_of(step.usage) if step.usage else estimate(ledger, step)
+        ledger.context = tally.input + tally.output or ledger.context
+        self._book(tally, ledger.model, ledger.feed.spent if source == FEED else ledger.spent)
+
+    def _book(self, tally: Tally, model: str, account: dict[str, Tally]) -> None:
+        rules, ledger, state = self.rules, self.ledger, self.state
+        tokens = tally.input + tally.output
+        if not tokens:
+            return
+        timeline = ledger.timeline
+        when = time.time() if timeline.now is None else timeline.now - timeline.offset
+        cost = cost_of(tally, model, rules.config.prices, when)
+        if cost is None:
+            tally.unpriced = tokens
+            if rules.budgets.needs_prices(ledger):
+                self.unpriced = model
+        else:
+            tally.cost = cost
+        book(ledger, account, model, tally)
+        if ledger.client is not None:
+            state.bill = Spent(tokens, tally.cost).plus(state.bill or Spent())
+
+    def _announce(self, step: Step) -> None:
+        for call in step.calls:
+            reports.announce(self.ledger.reports, name_of(call.name))
+
+    def _report(self, step: Step, marks: list[Mark], source: int, now: float | None) -> Verdict:
+        """Judge as much of a whole step as has not been counted already."""
+        ledger = self.ledger
+        self._announce(step)
+        ledger.turn.running.clear()
+        before = [reports.claim(ledger.reports, source, mark) for mark in marks]
+        if not any(before):
+            return self._judge(step, now)
+        new = [call for call, seen in zip(step.calls, before, strict=False) if not seen]
+        # The guard could not know that these calls were one step.
+        extra = max(before.count(RECORD) - (not new), 0)
+        ledger.turn.steps = max(ledger.turn.steps - extra, 0)
+        if new:
+            return self._judge(step.model_copy(update={"calls": new}), now)
+        self._tell("charge", self.standing())
+        return self._out_of_money() or self.standing()
+
+    def _judge(self, step: Step, now: float | None) -> Verdict:
+        rules, ledger, turn = self.rules, self.ledger, self.ledger.turn
+        ledger.steps += 1
+        turn.steps += 1
+        for call in step.calls:
+            ledger.context += tokens_in(call.result)
+            if call.name in rules.budgets.calls:
+                turn.calls[call.name] = turn.calls.get(call.name, 0) + 1
+        if turn.stop:
+            return self._tell("step", turn.stop, step)
+        finding = rules.judge.step(self.state.trail, step, ledger.steps, now)
+        verdict = rules.wording.finding(finding, ledger.steps, ledger.language)
+        gauges = rules.budgets.of_turn(ledger) + rules.budgets.of_money(self.state)
+        if gauges and verdict.action is not Action.STOP:
+            verdict = self._budgeted(verdict, gauges)
+        return self._tell("step", self._give(verdict), step)
+
+    def _budgeted(self, verdict: Verdict, gauges: list[Gauge]) -> Verdict:
+        warned = self.ledger.turn.warned
+        gauge = next((gauge for gauge in gauges if gauge.spent), None)
+        if gauge is None and verdict.action is Action.CONTINUE:
+            gauge = next((gauge for gauge in gauges if gauge.key not in warned), None)
+            warned += [gauge.key] if gauge else []
+        return self.rules.wording.gauge(gauge, verdict, self.ledger.language) if gauge else verdict
+
+    def _out_of_money(self) -> Verdict | None:
+        """A stop that is due between steps, so that the next request need not be made."""
+        if self.ledger.turn.stop:
+            return self.ledger.turn.stop
+        for gauge in self.rules.budgets.of_money(self.state):
+            if gauge.spent:
+                verdict = self.rules.wording.gauge(gauge, self.standing(), self.ledger.language)
+                return self._tell("verdict", self._give(verdict))
+        return None
+
+    def _give(self, verdict: Verdict) -> Verdict:
+        ledger, last = self.ledger, self.ledger.latest
+        if verdict.action is not Action.CONTINUE:
+            # In watch-only mode a stop is reached again at every step.
+            if not (last and last.action is verdict.action is Action.STOP):
+                self.alarms.append(verdict)
+            if verdict.action is Action.STOP and verdict.enforced:
+                ledger.turn.stop = verdict
+        ledger.latest = verdict
+        return verdict
+
+    def _tell(
+        self, what: EventType, verdict: Verdict, step: Step | None = None, text: str | None = None
+    ) -> Verdict:
+        if self.news is not None:
+            started, self._started = self._started, time.perf_counter()
+            usage = spending_of(self.ledger)
+            self.news.append(News(what, verdict, step, text, usage, self._started - started))
+        return verdict

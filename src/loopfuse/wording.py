@@ -1,0 +1,90 @@
+"""Put what the judge and the budgets found into verdicts."""
+
+from loopfuse.budgets import Gauge
+from loopfuse.config import Config
+from loopfuse.finding import Finding
+from loopfuse.messages import Phrasebook, printable, quote
+from loopfuse.verdict import Action, Kind, Verdict
+
+_REASONS = {
+    Kind.REPEAT: "The same call{to} gave the same result {count} times.",
+    Kind.CYCLE: "The agent went round the same steps and learned nothing new in {count} of them.",
+    Kind.REWORDED: "{count} similar attempts{with_} brought nothing new.",
+    Kind.ERROR_STREAK: "{count} calls{to} failed without progress.",
+    Kind.CHATTER: "{count} replies said much the same thing.",
+    Kind.CHANT: "A reply repeated one phrase {count} times.",
+    Kind.STALLED_POLL: "{count} checks{with_} showed no change.",
+    Kind.DRIFT: "The agent's recent steps have moved away from its goal.",
+}
+
+
+def name_of(text: str) -> str:
+    """A tool's or model's name, fit for a log line or a store. A model can make up anything."""
+    return printable(text[:128])
+
+
+class Wording:
+    """Reasons are for the developer, in English. Messages are in the session's language."""
+
+    def __init__(self, config: Config) -> None:
+        self._book = Phrasebook(config.messages)
+        self._language = None if config.language == "auto" else config.language
+        self._enforced = not config.watch_only
+
+    def quiet(self, step: int) -> Verdict:
+        return Verdict(step=step, enforced=self._enforced)
+
+    def finding(
+        self, finding: Finding, step: int, language: str, *, blocked: bool = False
+    ) -> Verdict:
+        reason = message = ""
+        action = Action.NUDGE if blocked else finding.action
+        if action is not Action.CONTINUE:
+            language = self._language or language
+            kind, tool = finding.kind or Kind.REPEAT, name_of(finding.tool)
+            reason = _REASONS[kind].format(
+                count=finding.count, to=tool and f" to {tool}", with_=tool and f" with {tool}"
+            )
+            if action is Action.NUDGE and not tool and kind not in (Kind.CHANT, Kind.DRIFT):
+                kind = Kind.CHATTER  # There is no call to name.
+            term = self._book.term
+            message = self._book.say(
+                language,
+                "blocked" if blocked else f"{action}_{kind}",
+                count=finding.count,
+                tool=tool,
+                tried=quote(finding.tried) if finding.tried else term(language, "no_arguments"),
+                got=quote(finding.got) if finding.got else term(language, "nothing"),
+            )
+        return Verdict(
+            action=action,
+            kind=finding.kind,
+            reason=reason,
+            message=message,
+            evidence=finding.evidence,
+            step=step,
+            score=finding.score,
+            signals=finding.signals,
+            enforced=self._enforced,
+            degraded=finding.degraded,
+        )
+
+    def gauge(self, gauge: Gauge, base: Verdict, language: str) -> Verdict:
+        """A verdict on a budget, with the measurements of ``base``."""
+        language = self._language or language
+        action = Action.STOP if gauge.spent else Action.NUDGE
+        used, limit = gauge.show(gauge.used), gauge.show(gauge.limit)
+        setting = f"tools.{gauge.tool}.max_calls" if gauge.tool else f"budget.{gauge.name}"
+        state = "used up" if gauge.spent or gauge.tool else "nearly used up"
+        message = self._book.say(
+            language,
+            "nudge_calls" if gauge.tool and not gauge.spent else f"{action}_budget",
+            budget=self._book.term(language, gauge.name),
+            used=used,
+            limit=limit,
+            tool=gauge.tool,
+        )
+        reason = f"The limit {setting} is {state}: {used} of {limit}."
+        return base.model_copy(
+            update={"action": action, "kind": Kind.BUDGET, "reason": reason, "message": message}
+        )
