@@ -1,0 +1,25 @@
+"""Notice when an LLM agent is going in circles, and end it before it burns money."""
+
+from loopfuse.config import Config
+from loopfuse.detector import Detector
+from loopfuse.errors import ConfigError, InputError, LoopfuseError, ModelError
+from loopfuse.session import Session
+from loopfuse.step import Step, ToolCall, Usage
+from loopfuse.verdict import Action, Kind, LoopDetected, Verdict
+
+__all__ = [
+    "Action",
+    "Config",
+    "ConfigError",
+    "Detector",
+    "InputError",
+    "Kind",
+    "LoopDetected",
+    "LoopfuseError",
+    "ModelError",
+    "Session",
+    "Step",
+    "ToolCall",
+    "Usage",
+    "Verdict",
+]
