@@ -1,6 +1,5 @@
 """``loopfuse model``: get the embedding model ahead of time, or bring your own."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -23,17 +22,14 @@ def pull(
 ) -> None:
     """Download and build a model now, and print its folder."""
     from loopfuse.embedding import cache
-    from loopfuse.embedding.manifest import SEAL
 
     try:
-        if to and to.exists() and any(to.iterdir()) and not (to / SEAL).exists():
-            raise ModelError(f"{to} holds other files; give --to a new or empty folder")
         folder = cache.pull(model)
-        if to and to.resolve() != folder.resolve():
-            folder = shutil.copytree(folder, to, dirs_exist_ok=True)
+        if to:
+            cache.copy_built(folder, to)
     except OSError as error:
         raise ModelError(f"cannot pull the model: {error}") from error
-    print(folder)
+    print(to or folder)
 
 
 @app.command()
@@ -62,11 +58,11 @@ def export(
 def list_models() -> None:
     """Show the models that ship with loopfuse, and which of them are ready."""
     from loopfuse.embedding import manifest as files
-    from loopfuse.embedding.cache import cached_folder
+    from loopfuse.embedding.cache import built_folder
 
     for name in files.shipped_models():
         entry = files.find_folder(name)
-        manifest, folder = files.read_manifest(entry), cached_folder(entry)
+        manifest, folder = files.read_manifest(entry), built_folder(entry)
         print(name + (" (default)" if name == files.DEFAULT_MODEL else ""))
         print(f"  {manifest.source}, {manifest.licence}, {manifest.dimension} dimensions")
         print(f"  ready in {folder}" if files.is_intact(folder) else "  not pulled")

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import platformdirs
 
-from loopfuse.embedding.manifest import GRAPH, find_folder, is_intact, read_manifest
+from loopfuse.embedding.manifest import BUILT, GRAPH, SEAL, find_folder, is_intact, read_manifest
 from loopfuse.errors import ModelError
 
 
-def cached_folder(entry: Path, cache_dir: Path | None = None) -> Path:
-    """Where the build of an entry belongs."""
+def built_folder(entry: Path, cache_dir: Path | None = None) -> Path:
+    """Where the build of an entry belongs. A folder that is already built stays where it is."""
+    if not (entry / GRAPH).exists():
+        return entry
     root = cache_dir or os.environ.get("LOOPFUSE_CACHE") or platformdirs.user_cache_dir("loopfuse")
     return Path(root).expanduser().absolute() / read_manifest(entry).id
 
@@ -22,14 +24,14 @@ def cached_folder(entry: Path, cache_dir: Path | None = None) -> Path:
 def pull(model: str | None = None, *, cache_dir: Path | None = None, download: bool = True) -> Path:
     """The folder of an intact build of a model. One that is missing or damaged is built now."""
     entry = find_folder(model)
-    if not (entry / GRAPH).exists():
+    target = built_folder(entry, cache_dir)
+    if target == entry:
         if is_intact(entry):
             return entry
         raise ModelError(
             f"{entry} is damaged, or was built by another version of loopfuse. "
             "Make it again with `loopfuse model pull --to FOLDER`"
         )
-    target = cached_folder(entry, cache_dir)
     try:
         if not is_intact(target):
             if read_manifest(entry).revision:
@@ -41,6 +43,17 @@ def pull(model: str | None = None, *, cache_dir: Path | None = None, download: b
             "Set LOOPFUSE_CACHE to a folder that can be written"
         ) from error
     return target
+
+
+def copy_built(folder: Path, to: Path) -> None:
+    """Copy a built folder, to a new one or over an earlier copy."""
+    to.mkdir(parents=True, exist_ok=True)
+    if any(to.iterdir()) and not (to / SEAL).exists():
+        raise ModelError(f"{to} holds other files; choose a new or empty folder")
+    if not to.samefile(folder):
+        for name in (SEAL, *BUILT):  # The seal first, so that half a copy is known for ours.
+            (to / name).unlink(missing_ok=True)  # A running process may have the old file mapped.
+            shutil.copyfile(folder / name, to / name)
 
 
 def _check_download_allowed(target: Path, download: bool) -> None:
@@ -88,9 +101,14 @@ def _build_once(entry: Path, target: Path) -> None:
 
 def _run_build(entry: Path, folder: Path) -> None:
     """In a process of its own, so that the build's memory and imports never enter the host's."""
+    settings = {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "PYTHONIOENCODING": "utf-8",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "loopfuse.embedding.build", entry, folder],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONIOENCODING": "utf-8"},
+        env=os.environ | settings,
         stdin=subprocess.PIPE,  # The worker exits when this closes.
         stdout=subprocess.PIPE,
     ) as worker:

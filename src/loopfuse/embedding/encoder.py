@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from loopfuse.embedding.cache import pull
+from loopfuse.embedding.cache import built_folder, pull
 from loopfuse.embedding.manifest import NETWORK, TABLE, TOKENIZER, find_folder, read_manifest
 from loopfuse.errors import ModelError
 
@@ -72,7 +72,7 @@ def _sample_tokens(ids: list[int], limit: int) -> list[int]:
     return ids if len(ids) <= limit else [id for part in _thirds(ids, limit) for id in part]
 
 
-_loaded: dict[tuple[str, Path | None], Encoder] = {}
+_loaded: dict[tuple[Path, str], Encoder] = {}
 _loading = threading.Lock()
 
 
@@ -90,7 +90,8 @@ def load_encoder(
 ) -> Encoder:
     """The process's one encoder for a shipped model or a folder, built first if need be."""
     try:
-        key = read_manifest(find_folder(model)).id, cache_dir
+        entry = find_folder(model)
+        key = built_folder(entry, cache_dir), read_manifest(entry).id
         with _loading:
             if key not in _loaded:
                 _loaded[key] = Encoder(pull(model, cache_dir=cache_dir, download=download))

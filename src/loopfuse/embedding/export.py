@@ -1,11 +1,14 @@
 """Turns a sentence-transformers model into an entry like those in ``models/``. Needs torch."""
 
 import io
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import onnx
 import torch
@@ -14,9 +17,13 @@ from safetensors import safe_open
 from sentence_transformers import SentenceTransformer
 
 from loopfuse.embedding import manifest as files
+from loopfuse.embedding.build import convert
 from loopfuse.embedding.manifest import Calibration, Manifest
 from loopfuse.embedding.samples import ODD_TEXTS, PARAPHRASES
 from loopfuse.errors import ModelError
+
+#: Above what a build must reach, as the reference texts are few and other CPUs round differently.
+_AIM = 0.985
 
 
 def export(source: str, parent: Path) -> Path:
@@ -29,7 +36,7 @@ def export(source: str, parent: Path) -> Path:
             paths = {name: Path(source, name) for name in needed}
         else:
             info = model_info(source)
-            revision, licence = info.sha, info.card_data and info.card_data.get("license")
+            revision, licence = info.sha, getattr(info.card_data, "license", None)
             paths = {
                 name: Path(hf_hub_download(source, name, revision=revision)) for name in needed
             }
@@ -66,17 +73,20 @@ def export(source: str, parent: Path) -> Path:
         prefix=prefix,
         suffix=suffix,
         calibration=_calibrate(model),
+        float_layers=0,
     )
     texts = [text for pairs in PARAPHRASES.values() for text, _ in pairs] + ODD_TEXTS
     vectors = _encode(model, texts).astype(np.float16)
-    graph = _trace(transformer, pooling, names)
-
-    entry = parent / manifest.name
-    entry.mkdir(parents=True, exist_ok=True)
-    onnx.save(graph, entry / files.GRAPH)
-    np.savez_compressed(entry / files.REFERENCE, texts=texts, vectors=vectors)
-    files.write_manifest(manifest, entry)
-    return entry
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "entry")
+        draft.mkdir()
+        onnx.save(_trace(transformer, pooling, names), draft / files.GRAPH)
+        np.savez_compressed(draft / files.REFERENCE, texts=texts, vectors=vectors)
+        for count in (0, 1, 2, 3, 4, 6, 8, 16, 32, 64):
+            files.write_manifest(msgspec.structs.replace(manifest, float_layers=count), draft)
+            if (cosine := convert(draft, paths, Path(scratch, "built"))) >= _AIM:
+                return shutil.copytree(draft, parent / manifest.name, dirs_exist_ok=True)
+    raise ModelError(f"as ONNX, {source} matches itself at a cosine of only {cosine:.3f}")
 
 
 def _pooling(model: Any) -> Any:
@@ -105,7 +115,7 @@ def _encode(model: Any, texts: Iterable[str]) -> Any:
 
 def _calibrate(model: Any) -> Calibration:
     """Medians within each language, averaged over those that the model can tell apart."""
-    medians = []
+    medians: list[tuple[float, float]] = []
     for pairs in PARAPHRASES.values():
         first, second = (_encode(model, side) for side in zip(*pairs, strict=True))
         cosines = first @ second.T

@@ -6,7 +6,7 @@ A *built* folder is what an encoder runs from; it is made from an entry and the 
 
 import hashlib
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 import xxhash
@@ -26,6 +26,7 @@ WEIGHTS = "model.safetensors"
 # In a built folder:
 NETWORK = "int8.onnx"
 TABLE = "table.npy"
+BUILT = (MANIFEST, TOKENIZER, NETWORK, TABLE)
 SEAL = "checksums.txt"
 
 #: Raise this when the build changes the vectors or the files, so that caches are built anew.
@@ -40,7 +41,8 @@ class Calibration(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    name: str
+    name: Annotated[str, msgspec.Meta(pattern=r"^[^/\\]+$")]
+    """Part of the name of a folder in the cache."""
     source: str
     """A Hugging Face repository, or the absolute path of a sentence-transformers folder."""
     revision: str | None
@@ -59,6 +61,8 @@ class Manifest(msgspec.Struct, frozen=True):
     prefix: list[int]
     suffix: list[int]
     calibration: Calibration
+    float_layers: int
+    """How many matrix products, those with the worst outliers, are too delicate for int8."""
 
     @property
     def id(self) -> str:
@@ -115,8 +119,8 @@ def is_intact(folder: Path) -> bool:
 
 def _checksums(folder: Path) -> bytes:
     lines = [f"recipe {_RECIPE}\n"]
-    for name in (MANIFEST, TOKENIZER, NETWORK, TABLE):
-        digest = xxhash.xxh3_64()  # Every start pays for this, and SHA-256 is ten times slower.
+    for name in BUILT:
+        digest = xxhash.xxh3_64()  # Every start pays for this, so not SHA-256.
         with (folder / name).open("rb") as file:
             while block := file.read(1 << 18):
                 digest.update(block)

@@ -28,9 +28,15 @@ def _session(path: Path, level: Any, save_to: str = "") -> Any:
     options = onnxruntime.SessionOptions()
     # With one thread there is no pool: nothing spins, and nothing is lost in a fork.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    # Memory plans are kept per input length, and gain nothing on inputs this small.
-    options.enable_mem_pattern = False
+    # Both gain nothing on inputs this small, and have locks that a fork could catch held.
+    options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     options.graph_optimization_level = level
     options.optimized_model_filepath = save_to
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(
+        str(path),
+        options,
+        ["CPUExecutionProvider"],
+        # On a CPU the fused operator is far slower than its parts: 30% of the whole model's time.
+        disabled_optimizers=["SkipLayerNormFusion"],
+    )

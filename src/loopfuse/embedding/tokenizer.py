@@ -1,5 +1,7 @@
 """One tokenizer over both generations of the ``tokenizers`` library."""
 
+import ctypes
+import sys
 from pathlib import Path
 
 import tokenizers
@@ -15,9 +17,12 @@ class Tokenizer:
             tokenizer.no_padding()
             tokenizer.no_truncation()
         self._encode = tokenizer.encode
+        # Parsing a large vocabulary leaves about 50 MB free, which glibc keeps unless asked.
+        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)
 
     def __call__(self, text: str) -> list[int]:
-        # The library refuses lone surrogates.
-        text = text.encode(errors="replace").decode()
+        # sentence-transformers ignores outer white space; the library refuses lone surrogates.
+        text = text.strip().encode(errors="replace").decode()
         ids: list[int] = self._encode(text, add_special_tokens=False).ids
         return ids
