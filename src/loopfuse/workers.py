@@ -1,0 +1,85 @@
+"""Do one job on each of a stream of runs, in this process or in several."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import TypeVar
+
+from loopfuse.config import Config
+from loopfuse.detector import Detector
+from loopfuse.errors import ConfigError, InputError, LoopfuseError
+from loopfuse.transcripts import Run
+
+T = TypeVar("T")
+Work = Callable[[Detector, Run], T]
+
+#: The most that Windows allows, and more than one reading process can keep busy.
+MAX_JOBS = 61
+#: Runs read ahead for each worker, so that the others have work while one is on a long run.
+_AHEAD = 16
+
+_detector: Detector  # A worker's own.
+
+
+def map_runs(
+    work: Work[T], runs: Iterable[Run | InputError], config: Config | None = None, *, jobs: int = 1
+) -> Iterator[tuple[Run, T] | InputError]:
+    """Each run with ``work(detector, run)``, and each error, in the order given.
+
+    The detector has no clock and enforces its stops, even under watch-only settings. For several
+    jobs, ``work`` and what it returns must pickle.
+    """
+    if not 1 <= jobs <= MAX_JOBS:
+        raise ConfigError(f"jobs must be from 1 to {MAX_JOBS}, not {jobs}")
+    config = (config or Config()).derive(watch_only=False)
+    detector: Detector | None = None
+    pool: ProcessPoolExecutor | None = None
+    waiting: deque[tuple[Run, Future[T]] | InputError] = deque()
+    try:
+        for run in runs:
+            if isinstance(run, InputError):
+                waiting.append(run)
+            else:
+                # Not sooner, so that a mistyped path costs no download. Not later, so that the
+                # model is built once and forked workers share it.
+                detector = detector or Detector(config, clock=None)
+                if jobs == 1:
+                    yield run, work(detector, run)
+                else:
+                    pool = pool or ProcessPoolExecutor(jobs, initializer=_start, initargs=(config,))
+                    waiting.append((run, pool.submit(_do, work, run)))
+            while len(waiting) > (_AHEAD * jobs if pool else 0):
+                yield _finish(waiting.popleft())
+        while waiting:
+            yield _finish(waiting.popleft())
+    except BrokenProcessPool:
+        raise LoopfuseError("a worker died, perhaps for lack of memory; use fewer jobs") from None
+    finally:
+        if pool:
+            pool.shutdown(cancel_futures=True)
+
+
+def _finish(entry: tuple[Run, Future[T]] | InputError) -> tuple[Run, T] | InputError:
+    return entry if isinstance(entry, InputError) else (entry[0], entry[1].result())
+
+
+def _start(config: Config) -> None:
+    global _detector
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _detector = Detector(config, clock=None)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _do(work: Work[T], run: Run) -> T:
+    return work(_detector, run)
