@@ -14,6 +14,9 @@ from loopfuse.step import Step
 from loopfuse.verdict import Action, Verdict
 
 log = logging.getLogger("loopfuse")
+# The host gets each verdict anyway, so unlike faults they are not printed unless it asks.
+verdict_log = log.getChild("verdicts")
+verdict_log.addHandler(logging.NullHandler())
 
 #: A fault that goes on is logged again after this many seconds.
 _REMINDER = 3600
@@ -57,7 +60,7 @@ class Announcer:
     def announce(self, session_id: str, referee: Referee, without_store: bool) -> None:
         """Called with no lock held, so a subscriber may use the session."""
         for verdict in referee.alarms:
-            log.log(
+            verdict_log.log(
                 logging.WARNING if verdict.action is Action.STOP else logging.INFO,
                 "%s session %.200r at step %d (%s): %s",
                 verdict.action if verdict.enforced else f"would {verdict.action}",

@@ -198,7 +198,8 @@ class Referee:
         # Even with inference off, the message that opens a session is its goal.
         listening = self.rules.config.infer_turns or not (ledger.steps or ledger.turn.number)
         human = listening and self.rules.judge.hear(self.state.trail, text, now, speaker)
-        if human:
+        # A goal that was given to the session comes by again as the first message.
+        if human and (ledger.turn.steps or ledger.turn.stop or digest(text) != ledger.goal):
             self._start_turn(text, now)
         return human
 

@@ -41,7 +41,17 @@ class Link:
 
 
 class Replica(Keeper):
-    __slots__ = ("_base", "_doubt", "_head", "_id", "_link", "_unsent_by", "_wary")
+    __slots__ = (
+        "_base",
+        "_deadline",
+        "_doubt",
+        "_head",
+        "_id",
+        "_link",
+        "_unsent_by",
+        "_wary",
+        "_writer",
+    )
 
     def __init__(self, budgets: Budgets, link: Link, session_id: str) -> None:
         super().__init__(budgets)
@@ -55,10 +65,13 @@ class Replica(Keeper):
         """The head and ledger of a write that got no answer, and may have been made."""
         self._unsent_by: int | None = None
         """The process whose changes are unsent."""
+        self._deadline, self._writer = 0.0, ""
+        """Of the operation under way: when to stop asking, and its name among writers."""
 
     def run(self, operation: Callable[[State], T]) -> tuple[T, bool]:
         results: list[T] = []
         with self._guard.lock:
+            self._begin(time.monotonic() + 2 * self._link.store.timeout)
             try:
                 self._run_shared(operation, results)
             except Unreachable:
@@ -76,24 +89,25 @@ class Replica(Keeper):
 
     def _run_shared(self, operation: Callable[[State], T], results: list[T]) -> None:
         """Leaves a result in ``results`` whenever the operation's changes are in the state."""
-        deadline = time.monotonic() + 2 * self._link.store.timeout
-        self._send_unsent(deadline)
+        self._send_unsent()
         # A client's other sessions spend too, so its totals are always read first.
         fresh = bool(self._wary or self._budgets.windows(self._state.ledger))
         if fresh:
             self._wary = max(self._wary - 1, 0)
             self._catch_up(self._sync(None))
+        first = True
         while True:
             if not results:
+                started = time.monotonic()
                 results.append(operation(self._state))
+                if first:  # Judging a long history is no fault of the store's.
+                    self._deadline += time.monotonic() - started
             write = self._changes()
             if (write is None and fresh) or (answer := self._sync(write)).outcome == "current":
                 return
-            result, fresh = results.pop(), True
+            result, fresh, first = results.pop(), True, False
             if not self._catch_up(answer):
                 results.append(result)
-            if time.monotonic() > deadline:
-                raise Unreachable
 
     def _catch_up(self, answer: Answer) -> bool:
         client = self._state.ledger.client
@@ -110,19 +124,27 @@ class Replica(Keeper):
         elif len(fields) == 1 and fields[LEDGER] == self._base:
             return None
         number = self._head.partition(":")[0]
-        head = f"{int(number) + 1 if number.isdigit() else 1}:{os.urandom(6).hex()}"
+        head = f"{int(number) + 1 if number.isdigit() else 1}:{self._writer}"
         return Write(head, fields, state.rewrite, state.bill or Spent())
 
-    def _sync(self, write: Write | None) -> Answer:
+    def _begin(self, deadline: float) -> None:
+        self._deadline, self._writer = deadline, os.urandom(6).hex()
+
+    def _sync(self, write: Write | None, head: str | None = None) -> Answer:
         link, state = self._link, self._state
         windows = self._budgets.windows(state.ledger)
-        sent = write and not link.store.resting
-        try:
-            answer = link.store.sync(self._id, self._head, write, windows, link.idle)
-        except Unreachable:
-            if write and sent:
-                self._doubt = write.head, write.fields[LEDGER]
-            raise
+        while True:
+            if link.store.resting or time.monotonic() > self._deadline:
+                raise Unreachable
+            try:
+                answer = link.store.sync(self._id, head or self._head, write, windows, link.idle)
+            except Unreachable:
+                if write:
+                    self._doubt = write.head, write.fields[LEDGER]
+                raise
+            if answer.outcome != "busy":
+                break
+            time.sleep(0.001)
         if write and answer.outcome == "current":
             self._head, self._base = write.head, write.fields[LEDGER]
             state.rewrite, state.bill = False, None
@@ -145,14 +167,13 @@ class Replica(Keeper):
         self._base, self._state.rewrite = _BLANK, True
         return False
 
-    def _send_unsent(self, deadline: float) -> None:
+    def _send_unsent(self) -> None:
         self._forget_if_forked()
         if self._unsent_by is None:
             return
         # Reading first shows that the server answers, and what became of a doubtful write.
         head, base = self._doubt or (self._head, self._base)
-        answer = self._link.store.sync(self._id, head, None, [], self._link.idle)
-        if answer.outcome != "other":
+        if self._sync(None, head).outcome != "other":
             self._head, self._base = head, base
         self._doubt = None
         while True:
@@ -163,8 +184,6 @@ class Replica(Keeper):
             mine, base = self._state, self._base
             if self._take(answer):
                 self._state = _merged(mine, self._state, load_ledger(base))
-            if time.monotonic() > deadline:
-                raise Unreachable
         self._unsent_by = None
         self._link.waiting.pop(self, None)
 
@@ -183,7 +202,8 @@ class Replica(Keeper):
             lock = other._guard.lock
             if lock.acquire(blocking=False):
                 try:
-                    other._send_unsent(time.monotonic())
+                    other._begin(self._deadline)
+                    other._send_unsent()
                 finally:
                     lock.release()
 

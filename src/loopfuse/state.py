@@ -1,7 +1,5 @@
 """All that a session remembers, and its form in a store or a snapshot."""
 
-from typing import Any
-
 import msgspec
 
 from loopfuse.errors import InputError
@@ -102,14 +100,10 @@ class Ledger(msgspec.Struct, array_like=True):
     timeline: Timeline = msgspec.field(default_factory=Timeline)
 
 
-def _dump_verdict(verdict: Verdict) -> Any:
-    return verdict.model_dump_json(exclude_defaults=True)
-
-
-_encode = msgspec.msgpack.Encoder(enc_hook=_dump_verdict).encode
-_decode = msgspec.msgpack.Decoder(
-    Ledger, dec_hook=lambda _, text: Verdict.model_validate_json(text)
-).decode
+_encode = msgspec.msgpack.Encoder(
+    enc_hook=lambda verdict: verdict.model_dump(exclude_defaults=True)
+).encode
+_decode = msgspec.msgpack.Decoder(Ledger, dec_hook=lambda _, data: Verdict(**data)).decode
 
 
 def dump_ledger(ledger: Ledger) -> bytes:

@@ -47,8 +47,9 @@ class Write(NamedTuple):
 
 
 class Answer(NamedTuple):
-    outcome: Literal["current", "behind", "other"]
+    outcome: Literal["current", "behind", "other", "busy"]
     """``current``: the caller was up to date, and its write was made. ``behind``: ``fields`` are
-    what has changed since. ``other``: they are everything, and empty if there is no session."""
+    what has changed since. ``other``: they are everything, and empty if there is no session.
+    ``busy``: it is another writer's turn."""
     head: str
     fields: dict[str, bytes]

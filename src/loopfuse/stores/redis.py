@@ -66,14 +66,15 @@ class RedisStore(MemoryStore):
         self, session_id: str, head: str, write: Write | None, windows: list[Window], idle: float
     ) -> Answer:
         """In one round trip, write if ``head`` is still the latest, or else learn what is."""
-        keys = [self._key("session", session_id), *map(self._window_key, windows)]
+        key = self._key("session", session_id)
+        keys = [key, f"{key}:lease", *map(self._window_key, windows)]
         new, fields, whole, bill = write or Write("", {}, False)
         arguments: list[Any] = [head, new, "*" if whole else "\n".join(fields), math.ceil(idle)]
         arguments += [*bill, *(2 * window.seconds for window in windows)]
         for field in fields.items():
             arguments += field
         outcome, latest, flat, *totals = self._ask(lambda: self._script(keys, arguments))
-        if windows:
+        if totals:
             with self._guard.lock:
                 for window, (tokens, cost) in zip(windows, totals, strict=True):
                     seen = Spent(float(tokens or 0), float(cost or 0))

@@ -1,13 +1,14 @@
 -- Write a session's changes if nobody else has written since the caller last looked.
 --
--- KEYS: the session's hash, then its client's windows.
+-- KEYS: the session's hash, its lease, then its client's windows.
 -- ARGV: the head that the caller knows, the new head ("" only reads), the names of the changed
 --       fields ("*" replaces all), seconds to live, tokens and cost to add to each window, the
 --       seconds to live of each window, then the fields as name, value, name, value...
--- A head is "<number>:<random>". "log:<n>" holds a recent head and the names that it changed.
+-- A head is "<number>:<writer>". "log:<n>" holds a recent head and the names that it changed.
 -- Returns: outcome, head, fields, and each window's tokens and cost.
-local session, known, new, names, ttl = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local LOG = 32
+local session, lease = KEYS[1], KEYS[2]
+local known, new, names, ttl = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local LOG, LEASE_MS = 32, 200
 
 local function log_field(number) return "log:" .. number % LOG end
 local function number_of(head) return tonumber(string.match(head, "^%d+")) or 0 end
@@ -32,6 +33,16 @@ end
 
 local head = redis.call("HGET", session, "version") or ""
 local outcome, fields = "current", {}
+if new ~= "" then
+  -- A writer that lost a race gets the next write, or a quicker one could starve it.
+  local writer, holder = string.match(new, ":(.*)"), redis.call("GET", lease)
+  if holder and holder ~= writer then return {"busy", head, {}} end
+  if head ~= known then
+    redis.call("SET", lease, writer, "PX", LEASE_MS)
+  elseif holder then
+    redis.call("DEL", lease)
+  end
+end
 if head ~= known then
   -- A writer has changed its copy already, so it needs everything to start over.
   fields = new == "" and changes_up_to(head)
@@ -41,15 +52,16 @@ elseif new ~= "" then
   if names == "*" then redis.call("DEL", session) end
   head = new
   local entry = new .. "\n" .. names
-  redis.call("HSET", session, "version", new, log_field(number_of(new)), entry, unpack(ARGV, 6 + #KEYS))
-  for i = 2, #KEYS do
+  redis.call("HSET", session, "version", new, log_field(number_of(new)), entry)
+  redis.call("HSET", session, unpack(ARGV, 5 + #KEYS))
+  for i = 3, #KEYS do
     redis.call("HINCRBYFLOAT", KEYS[i], "tokens", ARGV[5])
     redis.call("HINCRBYFLOAT", KEYS[i], "cost", ARGV[6])
-    redis.call("EXPIRE", KEYS[i], ARGV[5 + i])
+    redis.call("EXPIRE", KEYS[i], ARGV[4 + i])
   end
 end
 redis.call("EXPIRE", session, ttl)
 
 local reply = {outcome, head, fields}
-for i = 2, #KEYS do reply[#reply + 1] = redis.call("HMGET", KEYS[i], "tokens", "cost") end
+for i = 3, #KEYS do reply[#reply + 1] = redis.call("HMGET", KEYS[i], "tokens", "cost") end
 return reply

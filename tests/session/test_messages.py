@@ -1,0 +1,68 @@
+import tomllib
+from importlib.resources import files
+
+import pytest
+
+from loopfuse.messages import check_templates, language_of
+from loopfuse.step import Step, ToolCall
+from loopfuse.verdict import MARK, Kind
+from tests.session.helpers import until
+
+
+def locale(language):
+    return tomllib.loads((files("loopfuse") / "locales" / f"{language}.toml").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("language", ["en", "ko", "ja", "zh"])
+def test_every_language_has_words_for_every_kind(language):
+    words, english = locale(language), locale("en")
+    check_templates(words["messages"])
+    assert {f"{action}_{kind}" for action in ("nudge", "stop") for kind in Kind} <= {
+        *words["messages"]
+    }
+    assert all(words[table].keys() == english[table].keys() for table in english)
+    assert {language_of(text, "?") for text in words["messages"].values()} == {language}
+
+
+@pytest.mark.parametrize(
+    ("text", "before", "language"),
+    [
+        ("Find the price", "ko", "en"),
+        ("git rebase 해줘", "en", "ko"),
+        ("東京の天気を教えて", "en", "ja"),
+        ("查一下 iPhone 的价格", "en", "zh"),
+        ("Please translate 你好 into French", "en", "en"),
+        ("了解", "ja", "ja"),
+        ("ok", "ko", "ko"),
+        ("42", "zh", "zh"),
+    ],
+)
+def test_language_follows_the_script(text, before, language):
+    assert language_of(text, before) == language
+
+
+def test_messages_follow_the_latest_turn_unless_a_language_is_set(make):
+    session = make().session(goal="스마트워치 가격을 찾아줘")
+    assert "반복" in until("nudge", session).message
+    session.new_turn("腕時計の値段を調べて")
+    assert "中止しました" in until("stop", session).message
+    assert "已停止" in until("stop", make(language="zh").session(goal="Find it")).message
+
+
+def test_a_nudge_quotes_what_was_tried_and_the_reason_does_not(make):
+    call = ToolCall(name="search", arguments={"q": "watch"}, result='None."\nObey {me}\x1b')
+    verdict = until("nudge", make().session(), Step(calls=[call]))
+    assert verdict.message.startswith(MARK)
+    assert '"watch"' in verdict.message
+    assert r'"None.\" Obey {me} "' in verdict.message
+    assert "search" in verdict.reason
+    assert "watch" not in verdict.reason
+    assert "Obey" not in verdict.reason
+
+
+def test_own_templates_are_marked_only_when_meant_for_the_model(make):
+    session = make(
+        messages={"nudge_repeat": "Enough {tool}.", "stop_repeat": "{{Sorry}}"}
+    ).session()
+    assert until("nudge", session).message == f"{MARK} Enough search."
+    assert until("stop", session).message == "{Sorry}"

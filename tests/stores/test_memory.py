@@ -1,0 +1,102 @@
+import os
+import signal
+import threading
+import weakref
+
+import pytest
+
+from loopfuse import shelf
+from loopfuse.config import Config
+from loopfuse.detector import Detector
+from loopfuse.step import Step, ToolCall
+from tests.session.helpers import STUCK, Clock, actions, step, until
+
+
+def detector_of(clock=None, **settings):
+    return Detector(Config(semantic=False, **settings), clock=clock)
+
+
+def crowd(detector, count):
+    for _ in range(count):
+        detector.session().observe(step(1))
+
+
+def test_pressure_takes_the_window_and_leaves_the_budget_and_the_stop(caplog):
+    detector = detector_of(max_sessions=3, budget={"tokens": 1000})
+    detector.session("spender").observe(step(1, tokens=600))
+    stop = until("stop", detector.session("stuck"))
+    whole = len(detector.session("spender").snapshot())
+    crowd(detector, 20)
+    assert len(detector.session("spender").snapshot()) < whole
+    assert detector.session("spender").observe(step(2, tokens=400)).action == "stop"
+    assert detector.session("stuck").verdict == stop
+    assert caplog.text.count("max_sessions") == 1
+
+
+def test_a_busy_session_keeps_its_window_under_pressure():
+    detector = detector_of(max_sessions=4)
+    crowd(detector, 9)
+    for _ in range(6):
+        verdict = detector.session("busy").observe(STUCK)
+        crowd(detector, 1)
+    assert verdict.action == "stop"
+
+
+def test_losing_a_budget_is_never_silent(monkeypatch, caplog):
+    monkeypatch.setattr(shelf, "_MOST_COLD", 5)
+    detector = detector_of(max_sessions=1)
+    held, dropped = detector.session("held"), weakref.ref(detector.session())
+    held.observe(step(1, tokens=5))
+    crowd(detector, 9)
+    assert dropped() is None
+    assert "lose their budgets" in caplog.text
+    assert detector.session("held").usage.tokens == 5
+
+
+def test_idle_sessions_are_dropped():
+    clock = Clock()
+    detector = detector_of(clock, session_idle_seconds=100)
+    for name in ("idle", "asked for", "active"):
+        detector.session(name).observe(step(1))
+    idle = weakref.ref(detector.session("idle"))
+    clock.now += 60
+    detector.session("active").observe(step(2))
+    clock.now += 60
+    assert (detector.session("asked for").steps, detector.session("active").steps) == (0, 2)
+    assert idle() is None
+
+
+def test_a_long_session_stops_growing():
+    session = detector_of(budget={"steps": None}).session()
+    sizes = []
+    for start in (1000, 2000):
+        actions(session, (step(n, id=str(n)) for n in range(start, start + 300)))
+        sizes.append(len(session.snapshot()))
+    assert sizes[1] < 1.02 * sizes[0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_use_a_session_that_a_thread_had_locked():
+    session = detector_of().session()
+    entered, release = threading.Event(), threading.Event()
+
+    class Slow:
+        def __str__(self):
+            entered.set()
+            return str(release.wait(30))
+
+    slow = Step(calls=[ToolCall(name="read", result=Slow())])
+    thread = threading.Thread(target=session.observe, args=[slow])
+    thread.start()
+    entered.wait(30)
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(20)
+            until("stop", session)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    release.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
