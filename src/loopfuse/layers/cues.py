@@ -24,8 +24,8 @@ _FAILURE_WIDE = re.compile(
 )
 _NOTHING = re.compile(
     r"\bno (?:\w+ ){0,2}(?:results?|match\w*|hits|found|output|data|records?|information)\b"
-    r"|nothing|\b0 (?:results|hits|matches|rows)|\[\]|did not (?:match|produce|return)"
-    r"|없습니다|없음|못했|0 ?건|ありません|見つかりません|該当なし|0 ?件|没有|未找到|找不到|无结果|暂无|0 ?条|沒有"
+    r"|nothing|\b0 (?:results|hits|matches|rows)|(?<!rrors\": )(?<!nings\": )\[\]|did not (?:match|produce|return)"
+    r"|없습니다|없음|못했|(?<!\d)0 ?(?:건|件|条)|ありません|見つかりません|該当なし|没有|未找到|找不到|无结果|暂无|沒有"
 )
 _PENDING = re.compile(
     r"in.progress|\b(?:running|pending|queued|processing|waiting|starting|building|deploying"

@@ -123,7 +123,7 @@ def fingerprint(
         else:
             failed += bool(call.error)
         empty += not result or cues.looks_empty(result)
-        reduced = Call(call.name, exact, loose, digest(result), excerpt(whole, _EXCERPT))
+        reduced = Call(excerpt(call.name, _EXCERPT), exact, loose, digest(result), excerpt(whole, _EXCERPT))
         if ours and not answer:
             blocked += 1
             # It was refused because its result is known, so it stands for that result.

@@ -24,6 +24,7 @@ _WIDE_PUNCTUATION = re.compile(r"[^\w\0-\x7f]+")
 # Kana, Han and Hangul. Korean has spaces, but its particles stick to the words.
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")
 _ESCAPED = re.compile(r"\\u([0-9a-fA-F]{4})")
+_BACKSLASHED = re.compile(r"\\[bnrstw]")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -100,6 +101,8 @@ def bounded(text: str, limit: int = MAX_CHARS) -> str:
 
 def split(text: str) -> list[bytes]:
     """Lower-case words; overlapping pairs of characters where a script has no word breaks."""
+    if "\\" in text:
+        text = _BACKSLASHED.sub(" ", text)
     if not text.isascii():
         text = _UNSPACED.sub(_pairs, _WIDE_PUNCTUATION.sub(" ", text.lower()))
     return encode(text).translate(_SPACES).split()
