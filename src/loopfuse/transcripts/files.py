@@ -1,0 +1,173 @@
+"""JSON values out of files, folders and standard input, within the limits."""
+
+import gzip
+import io
+import json
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from loopfuse.errors import InputError
+from loopfuse.transcripts import limits
+from loopfuse.transcripts.values import too_deep
+
+STDIN = "-"
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+_SPACE = " \t\r\n"
+
+Line = tuple[int, bytes]
+
+
+class Record(NamedTuple):
+    """One JSON value of a file, or in its place the reason why it cannot be read."""
+
+    line: int
+    value: Any = None
+    weight: float = 0
+    """Its share of the limits on one document."""
+    problem: str | None = None
+
+
+def find_files(path: Path) -> list[Path]:
+    """The files of a folder that may be transcripts, in a fixed order."""
+    return sorted(
+        file
+        for file in path.rglob("*")
+        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and file.is_file()
+    )
+
+
+def read_records(path: str | Path) -> Iterator[Record]:
+    """The values of a JSON or JSONL file, which may be gzipped. Raises `InputError`."""
+    try:
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
+            yield from _records(_lines(file))
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"the gzip data is cut off or damaged ({error})") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}") from None
+
+
+class _Counted(io.RawIOBase):
+    """Counts what is read from a stream, since a pipe cannot tell its position."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._read = getattr(file, "read1", file.read)
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(len(buffer))
+        buffer[: len(data)] = data
+        self.count += len(data)
+        return len(data)
+
+
+def _lines(file: IO[bytes]) -> Iterator[Line]:
+    """The lines that are not blank. One that is too long comes cut, but still too long."""
+    counted = _Counted(file)
+    buffered = io.BufferedReader(counted, 1 << 16)
+    stream = gzip.GzipFile(fileobj=buffered) if buffered.peek(1)[:1] == b"\x1f" else buffered
+    number = expanded = 0
+    continued = False
+    while line := stream.readline(limits.MIB if continued else limits.MAX_BYTES + 1):
+        expanded += max(len(line), 100)  # A flood of short lines takes time too.
+        if expanded > max(limits.FREE_EXPANSION, counted.count * limits.MAX_EXPANSION):
+            raise InputError(f"the gzip data expands over {limits.MAX_EXPANSION} times, the limit")
+        if not continued:
+            number += 1
+            if not line.isspace():
+                yield number, line
+        continued = not line.endswith(b"\n")
+
+
+def _records(lines: Iterator[Line]) -> Iterator[Record]:
+    head = list(islice(lines, 1))
+    if not head:
+        raise InputError("is empty")
+    start = head[0][1][:4096]
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:4]:
+        raise InputError("is not UTF-8 text (UTF-16, or binary); save it as UTF-8")
+    records = list(_parse(*head[0]))
+    if not records or records[0].problem:
+        opens = not records or start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in b"[{"
+        if opens and len(head[0][1]) <= limits.MAX_BYTES:
+            head += islice(lines, 8)
+            if not _are_whole_lines([line for _, line in head[1:]]):
+                yield from _parse(head[0][0], _document(chain(head, lines)))
+                return
+    yield from records
+    for number, line in chain(head[1:], lines):
+        yield from _parse(number, line)
+
+
+def _are_whole_lines(lines: list[bytes]) -> bool:
+    """Whether this is JSONL after a bad line: in one document, a comma or bracket would follow."""
+    whole = [line[:1] in b"[{" and not any(r.problem for r in _parse(0, line)) for line in lines]
+    return any(map(all, pairwise([*whole, len(lines) < 8])))
+
+
+def _document(lines: Iterator[Line]) -> bytearray:
+    """Lines joined again, with their numbers as they were."""
+    data, last = bytearray(), None
+    for number, line in lines:
+        data += b"\n" * (number - last - 1 if last else 0) + line
+        last = number
+        if len(data) > limits.MAX_BYTES:
+            break
+    return data
+
+
+def _parse(line: int, data: bytes | bytearray) -> Iterator[Record]:
+    """The values in a line or document. Programs that print JSON often write several in a row."""
+    if len(data) > limits.MAX_BYTES:
+        size = limits.MAX_BYTES // limits.MIB
+        yield Record(line, problem=f"over {size} MiB, the limit for one line or JSON document")
+        return
+    brackets = data.count(b"[") + data.count(b"{")
+    values = brackets + data.count(b",")
+    if values > limits.MAX_VALUES:
+        yield Record(line, problem=f"over {limits.MAX_VALUES:,} values, the limit for one document")
+        return
+    weight = max(len(data) / limits.MAX_BYTES, values / limits.MAX_VALUES)
+    first_line = line
+    try:
+        text = data.decode("utf-8-sig")
+        done = 0
+        while match := _NEXT.search(text, done):
+            line += text.count("\n", done, match.start())
+            value, done = _DECODER.raw_decode(text, match.start())
+            if brackets > limits.MAX_DEPTH and too_deep(value):
+                raise RecursionError
+            yield Record(line, value, weight * (done - match.start()) / len(text))
+            line += text.count("\n", match.start(), done)
+    except UnicodeDecodeError as error:
+        line += data.count(b"\n", 0, error.start)
+        yield Record(line, problem="not UTF-8 text; save the file as UTF-8")
+    except json.JSONDecodeError as error:
+        is_cut = error.pos >= len(text.rstrip(_SPACE))
+        line = first_line + text.count("\n", 0, min(error.pos, len(text.rstrip(_SPACE))))
+        cause = (
+            "it is cut off"
+            if is_cut
+            else f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        )
+        yield Record(line, problem=f"not valid JSON: {cause}")
+    except RecursionError:
+        yield Record(line, problem=f"nested over {limits.MAX_DEPTH} deep, which is the limit")
+    except ValueError:
+        yield Record(line, problem="a number has too many digits")
+
+
+_NEXT = re.compile(f"[^{_SPACE}]")
+_DECODER = json.JSONDecoder(strict=False)

@@ -1,0 +1,62 @@
+"""A message list, a request body, or loopfuse's own format: a run with its id and label."""
+
+from typing import Any
+
+from loopfuse.errors import InputError
+from loopfuse.transcripts.events import Label
+from loopfuse.transcripts.values import Fields, fields, flag, items, name_of
+
+_LISTS = ("messages", "contents", "input")
+#: Where logs and traces keep a request or a graph's state. The output repeats the input.
+_HOLDERS = ("output", "outputs", "values", "request", "body", "input", "inputs")
+
+
+def find_messages(record: Fields) -> list[object] | None:
+    for holder in (record, *(fields(record.get(key)) for key in _HOLDERS)):
+        for key in _LISTS:
+            if isinstance(messages := holder.get(key), list):
+                return messages
+    if "messages" in record:
+        raise InputError('"messages" is not a list')
+    return None
+
+
+def holds_messages(record: Fields) -> bool:
+    return any(key in record for key in _LISTS)
+
+
+def describe(record: Fields) -> dict[str, Any]:
+    """What a run says about itself, as fields of `Run`."""
+    outcome = name_of(record.get("outcome"))
+    return {
+        "outcome": outcome and outcome.strip().lower(),
+        "source": name_of(record.get("source")),
+        "task_id": name_of(record.get("task_id")),
+    }
+
+
+def read_label(raw: object, steps: int) -> Label | None:
+    if raw is None:
+        return None
+    label = fields(raw)
+    loop = flag(label.get("loop") if label else raw)
+    if loop is None:
+        raise InputError('the label must be like {"loop": true, "spans": [[2, 7]]}, or null')
+    spans = label.get("spans") or []
+    pairs = [items(span) for span in (spans if isinstance(spans, list) else [None])]
+    if not all(len(pair) == 2 and all(map(_is_step, pair)) for pair in pairs):
+        raise InputError("the label's spans must be pairs of step numbers, like [[2, 7]]")
+    found = tuple((int(first), int(last)) for first, last in pairs)
+    for first, last in found:
+        if not 1 <= first <= last <= steps:
+            raise InputError(f"the label's span {first}-{last} is not within steps 1-{steps}")
+    kind = name_of(label.get("kind"))
+    return Label(loop, kind and kind.strip().lower(), found)
+
+
+def _is_step(value: object) -> bool:
+    text = (name_of(value) or "").strip()
+    return (
+        len(text) < 10
+        and (text.removesuffix(".0") if isinstance(value, float) else text).isdecimal()
+    )

@@ -1,0 +1,17 @@
+"""How much input is read. docs/transcripts.md states these figures."""
+
+MIB = 1 << 20
+
+#: One line or one JSON document, and so also one step.
+MAX_BYTES = 128 * MIB
+#: Commas and opening brackets in the same: parsed, a value takes far more memory than its text.
+MAX_VALUES = 5_000_000
+#: A log is held until its file ends, and may be this many times as large as a document.
+LOG_FACTOR = 2
+MAX_DEPTH = 200
+MAX_CALLS = 1_000
+#: Gzip may expand by this ratio, or to this size at any ratio.
+MAX_EXPANSION = 500
+FREE_EXPANSION = 256 * MIB
+#: After this many errors in a row, the rest of a file is not worth a line each.
+MAX_ERRORS = 100

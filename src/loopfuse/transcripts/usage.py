@@ -1,0 +1,80 @@
+"""Token counts: as providers report them, or estimated from text."""
+
+from typing import Any
+
+from loopfuse.step import Usage
+from loopfuse.transcripts.values import Fields, fields, first
+
+_HOLDERS = ("usage_metadata", "usageMetadata", "usage")
+_SAMPLE = 4096
+
+
+def read_usage(source: object) -> Usage | None:
+    """The usage of a provider's reply, or of its usage block, as a dict or an object."""
+    if source is None or isinstance(source, Usage):
+        return source
+    usage = fields(source)
+    if (inner := first(usage, *_HOLDERS)) is not None:
+        if isinstance(inner, Usage):
+            return inner
+        usage = fields(inner)
+    sent = first(usage, "input_tokens", "prompt_tokens")
+    received = first(usage, "output_tokens", "completion_tokens")
+    if sent is None and received is None:
+        return _gemini(usage)
+
+    # Anthropic leaves the cache out of its input. Gateways copy those keys beside a full count.
+    read = _count(usage.get("cache_read_input_tokens"))
+    written = _count(usage.get("cache_creation_input_tokens"))
+    sent = _count(sent) + (0 if "prompt_tokens" in usage else read + written)
+    details = first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    cache = fields(details) or usage
+    read = read or _count(first(cache, *_CACHE_READ))
+    written = written or _count(first(cache, "cache_write_tokens", "cache_creation"))
+    return _usage(sent, _count(received), read, written, usage.get("estimated") is True)
+
+
+_CACHE_READ = ("cached_tokens", "cache_read", "cache_read_tokens", "cached_input_tokens")
+
+
+def _gemini(usage: Fields) -> Usage | None:
+    def count(snake: str, camel: str) -> int:
+        return _count(first(usage, f"{snake}_token_count", f"{camel}TokenCount"))
+
+    sent = count("prompt", "prompt") + count("tool_use_prompt", "toolUsePrompt")
+    received = count("candidates", "candidates") + count("thoughts", "thoughts")
+    cached = count("cached_content", "cachedContent")
+    return _usage(sent, received, cached, 0, False) if sent or received else None
+
+
+def _usage(sent: int, received: int, read: int, written: int, estimated: bool) -> Usage:
+    return Usage(
+        input_tokens=max(sent, read + written),
+        output_tokens=received,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        estimated=estimated,
+    )
+
+
+def _count(value: Any) -> int:
+    if value is None:
+        return 0
+    try:
+        count = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return count if 0 < count < 1 << 53 else 0
+
+
+def estimate_tokens(text: str) -> int:
+    """About how many tokens a text takes, in constant time.
+
+    Four ASCII characters make a token; a Korean, Japanese or Chinese character is most of one.
+    """
+    if text.isascii():
+        return (len(text) + 3) // 4
+    sample = text[:: len(text) // _SAMPLE + 1]
+    # Those scripts take three bytes a character. Two-byte scripts land halfway, as they should.
+    wide = (len(sample.encode(errors="replace")) - len(sample)) / 2
+    return max(1, round((len(sample) / 4 + wide * 0.55) * len(text) / len(sample)))

@@ -1,0 +1,136 @@
+"""Plain values out of whatever a transcript or an SDK holds."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import xxhash
+
+from loopfuse.transcripts.limits import MAX_DEPTH
+
+Fields = Mapping[str, Any]
+
+
+def fields(value: object) -> Fields:
+    """The keys of a dict or the attributes of an object; nothing for any other value."""
+    if type(value) is dict:
+        return value
+    if value is None:
+        return {}
+    own: Fields | None = getattr(value, "__dict__", None)
+    if extra := getattr(value, "__pydantic_extra__", None):
+        return {**(own or {}), **extra}
+    if isinstance(value, Mapping):
+        return value
+    return own or {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+
+
+def items(value: object) -> list[Any]:
+    """The members of a list; nothing for any other value."""
+    return value if isinstance(value, list) else list(value) if isinstance(value, tuple) else []
+
+
+def first(source: Fields, *keys: str) -> Any:
+    """The first of these keys that has a value."""
+    for key in keys:
+        if (value := source.get(key)) is not None:
+            return value
+    return None
+
+
+def name_of(value: object) -> str | None:
+    """An id or a name as text. Numbers count; an empty or odd value is none."""
+    if isinstance(value, str):
+        return value or None
+    return str(value) if type(value) in (int, float) else None
+
+
+def flag(value: object) -> bool | None:
+    """True or false, also as other programs spell them; None for anything else."""
+    if value is None or isinstance(value, bool):
+        return value
+    word = (name_of(value) or "").strip().lower()
+    return True if word in ("true", "yes", "1") else False if word in ("false", "no", "0") else None
+
+
+def too_deep(value: object) -> bool:
+    """Whether parsed JSON nests past the limit."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [node for node in level if isinstance(node, dict | list)]
+        if not level:
+            return False
+        level = [x for node in level for x in (node.values() if isinstance(node, dict) else node)]  # type: ignore[attr-defined]
+    return True
+
+
+def parsed(value: Any) -> Any:
+    """JSON text as the value that it spells; anything else as it is."""
+    if not isinstance(value, str):
+        return value
+    try:
+        result = msgspec.json.decode(value)
+    except (ValueError, RecursionError):
+        return value
+    return value if value.count("[") + value.count("{") > MAX_DEPTH and too_deep(result) else result
+
+
+def as_text(value: object) -> str:
+    """Any value as text, the same for equal copies."""
+    if isinstance(value, str):
+        return value
+    try:
+        return _ENCODER.encode(value).decode()
+    except (TypeError, ValueError, RecursionError, OverflowError):
+        return json.dumps(json_safe(value))
+
+
+def json_safe(value: object) -> Any:
+    """Any value as one that every JSON writer accepts."""
+    return _json_safe(value, ())
+
+
+def _json_safe(value: Any, parents: tuple[int, ...]) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return value if value.bit_length() < 64 else hex(value)
+    if isinstance(value, float):
+        return float(value) if value - value == 0 else str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return placeholder("bytes", bytes(value))
+    if id(value) in parents or len(parents) >= MAX_DEPTH // 2:
+        return "..."
+    parents = (*parents, id(value))
+    if isinstance(value, list | tuple):
+        return [_json_safe(item, parents) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted((_json_safe(item, parents) for item in value), key=str)
+    try:
+        plain = value if isinstance(value, Mapping) else _plain(value)
+        if not isinstance(plain, Mapping):
+            return _json_safe(plain, parents)
+        return {str(_json_safe(k, parents)): _json_safe(v, parents) for k, v in plain.items()}
+    except Exception:  # The host's own code ran, and may raise anything.
+        return f"<{type(value).__name__}>"
+
+
+def _plain(value: object) -> object:
+    """An object's own text where it has one; its default text would be an address."""
+    kind: Any = type(value)
+    is_record = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__pydantic_fields__")
+    if is_record or (kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__):
+        return fields(value) or f"<{kind.__name__}>"
+    return str(value)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=json_safe, order="sorted")
+
+
+def placeholder(kind: str, data: str | bytes) -> str:
+    """Stands for binary content, which is told apart by digest and never embedded."""
+    raw = data if isinstance(data, bytes) else data.encode(errors="replace")
+    return f"[{kind} {xxhash.xxh3_64_hexdigest(raw)[:12]}]"
