@@ -69,6 +69,11 @@ class Scanned:
     def kind(self) -> Kind | None:
         return self.verdict.kind
 
+    def is_held(self, step: int) -> bool:
+        """Whether an earlier stop would have kept this step, counted from 1, from happening."""
+        verdict = self.verdicts[step - 1]
+        return verdict.action is Action.STOP and step > 1 and verdict == self.verdicts[step - 2]
+
     def _first(self, action: Action) -> int | None:
         return next((n for n, each in enumerate(self.verdicts, 1) if each.action is action), None)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from loopfuse.cli import model, scan
+from loopfuse.cli import demo, model, scan
 from loopfuse.cli.terminal import complain
 from loopfuse.errors import LoopfuseError
 
@@ -36,6 +36,7 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
+app.command()(demo.demo)
 app.command()(scan.scan)
 app.add_typer(model.app, name="model")
 

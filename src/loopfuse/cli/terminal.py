@@ -3,10 +3,13 @@
 import json
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console, ConsoleOptions
+from rich.measure import Measurement
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
@@ -30,6 +33,23 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(str(text)), style)
 
 
+class Squeezed:
+    """Untrusted text for a table's cell. It loses its middle if it must: ids differ at the end."""
+
+    def __init__(self, text: str) -> None:
+        self._text = printable(text)
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement(1, cell_len(self._text))
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        text, room = self._text, options.max_width - 1
+        if cell_len(text) > options.max_width:
+            start = set_cell_size(text, room // 3).rstrip()
+            text = f"{start}…{set_cell_size(text[::-1], room - cell_len(start)).rstrip()[::-1]}"
+        yield Text(text)
+
+
 def complain(problem: object) -> None:
     """One line on standard error."""
     errors.print(plain(f"loopfuse: {problem}"), soft_wrap=True)
@@ -46,9 +66,20 @@ def table(*columns: str | Column) -> Table:
     )
 
 
-def progress(items: Iterable[T], doing: str, unit: str = "runs") -> Iterator[T]:
+def _is_watched() -> bool:
+    return errors.file.isatty() and errors.is_interactive  # Rich alone would obey FORCE_COLOR.
+
+
+def working(doing: str) -> AbstractContextManager[object]:
+    """A spinner on standard error, if that is a terminal."""
+    return errors.status(Text(doing)) if _is_watched() else nullcontext()
+
+
+def progress(
+    items: Iterable[T], doing: str, unit: str = "runs", *, show: bool = True
+) -> Iterator[T]:
     """Pass items on, and count them on standard error if that is a terminal."""
-    if not (errors.file.isatty() and errors.is_interactive):
+    if not (show and _is_watched()):
         yield from items
         return
     display = Progress(
