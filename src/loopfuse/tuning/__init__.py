@@ -1,0 +1,1 @@
+"""Measure the detector on labelled runs, and fit its thresholds to them."""

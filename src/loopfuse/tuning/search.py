@@ -1,0 +1,188 @@
+"""Find the thresholds that catch most within a tolerance.
+
+First ``drain`` and ``nudge_at``, which decide what is flagged; then ``stop_at``, which decides what
+is stopped. The candidates do not depend on the runs, so each is played once for all folds.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+from scipy.stats import qmc
+
+from loopfuse.loop_settings import Loops
+from loopfuse.transcripts import Run
+from loopfuse.tuning.tolerance import Tolerance
+from loopfuse.tuning.figures import Flagged, Tally, hits_of, totals_of
+from loopfuse.tuning.tape import Tape, play
+
+Mask = NDArray[np.bool_]
+Points = NDArray[np.float64]
+
+_CANDIDATES = 1024
+_DRAIN = (0.1, 0.95)
+_NUDGE_AT = (0.15, 10.0)
+#: From ``nudge_at``, each ``stop_at`` is this much above the last, up to the highest.
+_STOP_RATIO, _HIGHEST_STOP = 1.08, 40.0
+_MORE_PATIENCE = (0, 1, 2, 4, 8)
+#: Distances are in the logarithm of a threshold: this is about 15% of it.
+_MARGIN = 0.14
+#: A change of 0.1 in ``drain`` counts like one of 30% in a threshold.
+_DRAIN_SCALE = 2.6
+#: Settings whose waste cut differs by less than this are equally good.
+SAME_WASTE = 0.01
+_CAUGHT, _WASTE = map(Tally._fields.index, ("caught", "waste_cut"))
+
+
+class Search:
+    """Over runs with their tapes. ``start`` holds the present thresholds and all other settings."""
+
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        tapes: Sequence[Tape],
+        start: Loops,
+        folds: Sequence[int] | None = None,
+        *,
+        seed: int = 0,
+    ) -> None:
+        self._runs, self._tapes, self._start = runs, tapes, start
+        self._folds = list(folds or [0] * len(runs))
+        self._scored = [_with_span(run) for run in runs]
+        self._totals = np.zeros((max(self._folds, default=0) + 1, len(Tally._fields)), np.int64)
+        np.add.at(self._totals, self._folds, [totals_of(run) for run in self._scored])
+        self._hits: dict[tuple[int, int | None, int | None], Tally] = {}
+        self._played: dict[Loops, NDArray[np.int64]] = {}
+        self._flagged: dict[tuple[float, float], list[int]] = {}
+        unit = qmc.Sobol(2, rng=seed).random(_CANDIDATES)
+        drains = np.interp(unit[:, 0], (0, 1), _DRAIN)
+        nudges = np.exp(np.interp(unit[:, 1], (0, 1), np.log(_NUDGE_AT)))
+        self._nudging = [start] + [
+            _changed(start, drain=drain, nudge_at=nudge, stop_at=max(nudge, start.stop_at))
+            for drain, nudge in zip(drains.round(2).tolist(), nudges.round(2).tolist(), strict=True)
+        ]
+
+    def best(self, tolerance: Tolerance, *, without: int | None = None) -> Loops:
+        """The best settings for all runs, or for all but one fold's."""
+        used = np.arange(len(self._totals)) != without
+        nudging = self._best_nudging(tolerance, used)
+        if not nudging.stop:
+            return nudging
+        # A replay cannot show what an agent gains from patience, so it is never lowered. It is
+        # raised only where that alone keeps the stops within the tolerance.
+        for more in _MORE_PATIENCE:
+            loops, fits = self._best_stopping(nudging, more, tolerance, used)
+            if fits:
+                return loops
+        return self._best_stopping(nudging, 0, tolerance, used)[0]
+
+    def held_out(self, tolerance: Tolerance) -> list[Flagged]:
+        """Each run under the settings that are best for the other folds."""
+        chosen = {fold: self.best(tolerance, without=fold) for fold in set(self._folds)}
+        return [
+            Flagged(run, *play(tape, chosen[fold]))
+            for run, tape, fold in zip(self._runs, self._tapes, self._folds, strict=True)
+        ]
+
+    def _best_nudging(self, tolerance: Tolerance, used: Mask) -> Loops:
+        candidates = self._nudging
+        hits, totals = self._sums(candidates, used)
+        points = np.array([(c.drain * _DRAIN_SCALE, math.log(c.nudge_at)) for c in candidates])
+        good = _least(_excess(hits, totals, tolerance, "false_alarms"))
+        good = _least(-hits[:, _CAUGHT], good)
+        return candidates[_nearest(points, _inside(points, good))]
+
+    def _best_stopping(
+        self, nudging: Loops, more_patience: int, tolerance: Tolerance, used: Mask
+    ) -> tuple[Loops, bool]:
+        count = max(math.ceil(math.log(_HIGHEST_STOP / nudging.nudge_at, _STOP_RATIO)), 1)
+        stops = (round(nudging.nudge_at * _STOP_RATIO**n, 2) for n in range(1, count + 1))
+        candidates = [
+            _changed(nudging, stop_at=stop, patience=nudging.patience + more_patience)
+            for stop in (nudging.stop_at, *(stop for stop in stops if stop > nudging.nudge_at))
+        ]
+        hits, totals = self._sums(candidates, used)
+        points = np.log([[candidate.stop_at] for candidate in candidates])
+        healthy = _excess(hits, totals, tolerance, "healthy_stopped")
+        successes = _excess(hits, totals, tolerance, "successes_stopped")
+        # Stopping sooner always cuts more waste, so the margin has to be kept before that counts.
+        good = _least(successes, _inside(points, _least(healthy)))
+        good = _least(-hits[:, _CAUGHT], good)
+        good = _least(-hits[:, _WASTE], good, SAME_WASTE * totals[_WASTE])
+        chosen = _nearest(points, good)
+        sums, limits = Tally(*hits[chosen]), Tally(*totals)
+        fits = all(
+            getattr(sums, name) <= getattr(tolerance, name) * getattr(limits, name) + 1e-9
+            for name in ("healthy_stopped", "successes_stopped")
+        )
+        return candidates[chosen], fits
+
+    def _sums(
+        self, candidates: list[Loops], used: Mask
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each candidate's tally over the folds in use, and their totals."""
+        hits = np.array([self._play(candidate) for candidate in candidates])
+        return hits[:, used].sum(1), self._totals[used].sum(0)
+
+    def _play(self, loops: Loops) -> NDArray[np.int64]:
+        if (by_fold := self._played.get(loops)) is not None:
+            return by_fold
+        # A run that is never flagged stays so, whatever the settings for stopping are.
+        nudging = (loops.drain, loops.nudge_at)
+        flagged, rows = [], []
+        for index in self._flagged.get(nudging, range(len(self._runs))):
+            nudge, stop = play(self._tapes[index], loops)
+            if nudge or stop:
+                if (index, nudge, stop) not in self._hits:
+                    self._hits[index, nudge, stop] = hits_of(self._scored[index], nudge, stop)
+                flagged.append(index)
+                rows.append(self._hits[index, nudge, stop])
+        self._flagged[nudging] = flagged
+        self._played[loops] = by_fold = np.zeros_like(self._totals)
+        if rows:
+            np.add.at(by_fold, [self._folds[index] for index in flagged], rows)
+        return by_fold
+
+
+def _changed(loops: Loops, **thresholds: float) -> Loops:
+    return loops.model_copy(update=thresholds)
+
+
+def _with_span(run: Run) -> Run:
+    """Where a label does not say which steps loop, any step that a stop saves is a gain."""
+    if run.label is None or not run.label.loop or run.label.spans:
+        return run
+    return replace(run, label=replace(run.label, spans=((1, len(run.steps)),)))
+
+
+def _excess(
+    hits: NDArray[np.int64], totals: NDArray[np.int64], tolerance: Tolerance, name: str
+) -> NDArray[np.int64]:
+    column = Tally._fields.index(name)
+    # A threshold placed to flag k of n runs flags (k + 1) / (n + 1) of new ones, on average.
+    allowed = max(math.floor(getattr(tolerance, name) * (totals[column] + 1) + 1e-9) - 1, 0)
+    excess: NDArray[np.int64] = np.maximum(hits[:, column] - allowed, 0)
+    return excess
+
+
+def _least(values: NDArray[np.int64], among: Mask | None = None, slack: float = 0) -> Mask:
+    among = np.ones(len(values), bool) if among is None else among
+    least: Mask = among & (values <= values[among].min() + slack)
+    return least
+
+
+def _inside(points: Points, plateau: Mask) -> Mask:
+    """The part of a plateau that is a margin away from its edge, or else its very middle."""
+    if plateau.all():
+        return plateau
+    depth = KDTree(points[~plateau]).query(points)[0]
+    inside: Mask = plateau & (depth >= min(_MARGIN, depth[plateau].max()))
+    return inside
+
+
+def _nearest(points: Points, among: Mask) -> int:
+    """The candidate that is most like the first, which is the present setting."""
+    return int(np.where(among, np.linalg.norm(points - points[0], axis=1), np.inf).argmin())
