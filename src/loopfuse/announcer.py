@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loopfuse.referee import EventType, News, Referee
+from loopfuse.clerk import Clerk, EventType, News
 from loopfuse.spending import Spending
 from loopfuse.step import Step
 from loopfuse.verdict import Action, Verdict
@@ -36,11 +36,17 @@ class SessionEvent:
     metadata: Mapping[str, Any]
     verdict: Verdict
     """While a stop holds, that same stop."""
+    new: bool
+    """The verdict is a nudge or a stop that no event has carried before, on any worker."""
     step: Step | None
     text: str | None
     """What the person said, on a turn."""
+    time: float | None
+    """Its timestamp or the clock's reading, where either was used."""
     usage: Spending
     """The session's totals so far."""
+    added: Spending
+    """What this event adds to them."""
     seconds: float
     """The time that loopfuse took over it, not counting the store."""
 
@@ -57,9 +63,9 @@ class Announcer:
         self.subscribers: list[Subscriber] = []
         self._logged: dict[str, float] = {}
 
-    def announce(self, session_id: str, referee: Referee, without_store: bool) -> None:
+    def announce(self, session_id: str, clerk: Clerk, without_store: bool) -> None:
         """Called with no lock held, so a subscriber may use the session."""
-        for verdict in referee.alarms:
+        for verdict in clerk.alarms:
             verdict_log.log(
                 logging.WARNING if verdict.action is Action.STOP else logging.INFO,
                 "%s session %.200r at step %d (%s): %s",
@@ -69,10 +75,12 @@ class Announcer:
                 verdict.kind,
                 verdict.reason,
             )
-        for news in referee.news or ():
+        if clerk.costly:
+            log.warning("Session %.200r has cost $%.2f so far.", session_id, clerk.ledger.cost)
+        for news in clerk.news or ():
             if without_store:
                 news = news._replace(verdict=degraded(news.verdict))
-            self._send(session_id, referee, news)
+            self._send(session_id, clerk, news)
 
     def fault(self, message: str, *, trace: bool = False) -> None:
         """Log a fault that may recur at every step."""
@@ -82,8 +90,8 @@ class Announcer:
             self._logged[message] = time.monotonic()
             log.warning("%s", message, exc_info=trace)
 
-    def _send(self, session_id: str, referee: Referee, news: News) -> None:
-        ledger = referee.ledger
+    def _send(self, session_id: str, clerk: Clerk, news: News) -> None:
+        ledger = clerk.ledger
         metadata = {} if ledger.metadata == "{}" else json.loads(ledger.metadata)
         event = SessionEvent(news.type, session_id, ledger.client, metadata, *news[1:])
         for subscriber in tuple(self.subscribers):

@@ -50,6 +50,8 @@ class Budget(Settings):
     tokens: PositiveInt | None = None
     cost: PositiveFloat | None = None
     """Tokens and cost of one session."""
+    cost_alert: PositiveFloat | None = 10
+    """No limit: a session that costs more than this is logged and alerted, once."""
     client_tokens_per_hour: PositiveInt | None = None
     client_tokens_per_day: PositiveInt | None = None
     client_cost_per_hour: PositiveFloat | None = None
@@ -83,7 +85,7 @@ class Config(Settings):
     """Report verdicts and block nothing."""
     infer_turns: bool = True
     """False: only ``new_turn`` or a new goal starts a turn, never a user message."""
-    session_idle_seconds: PositiveFloat = 86_400
+    session_idle_seconds: float = Field(default=86_400, gt=0, le=10**9)
     """A session that is not used for this long is dropped."""
     max_sessions: PositiveInt = 10_000
     """Beyond this many in one process, the least used lose their window but not their budget."""
@@ -136,10 +138,10 @@ class Config(Settings):
             raise ConfigError(f"{path}: {error.strerror}") from None
         except UnicodeDecodeError:
             raise ConfigError(f"{path}: not UTF-8 text; save it with the UTF-8 encoding") from None
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise ConfigError(f"{path}: not valid TOML: {error}") from None
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from None
+        except (ValueError, RecursionError) as error:
+            raise ConfigError(f"{path}: not valid TOML: {error}") from None
         # A file means the same wherever the program is started.
         folder = path.absolute().parent
         if config.cache_dir:

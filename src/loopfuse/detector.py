@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from loopfuse.announcer import Announcer, Subscriber
 from loopfuse.budgets import Budgets
+from loopfuse.clerk import Rules
 from loopfuse.clock import Clock, steady
 from loopfuse.config import Config
 from loopfuse.errors import ConfigError, InputError
 from loopfuse.judge import Judge
 from loopfuse.keeper import Keeper
 from loopfuse.layers.text import encode
-from loopfuse.referee import Referee, Rules
+from loopfuse.referee import Referee
 from loopfuse.replica import Link, Replica
 from loopfuse.session import Session
 from loopfuse.shelf import Seat, Shelf

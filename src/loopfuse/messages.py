@@ -12,7 +12,7 @@ from pathlib import Path
 from loopfuse.verdict import MARK
 
 _LOCALES = Path(__file__).parent / "locales"
-_LOOP_FIELDS = ("count", "tool", "tried", "got")
+_LOOP_FIELDS: tuple[str, ...] = ("count", "tool", "tried", "got")
 _BUDGET_FIELDS = ("budget", "used", "limit", "tool")
 
 _HANGUL = re.compile(r"[\uac00-\ud7a3\u3131-\u318e]")
@@ -37,6 +37,7 @@ def check_templates(templates: Mapping[str, str]) -> None:
         if not template.strip():
             raise ValueError(f"{key} is empty")
         allowed = _BUDGET_FIELDS if key.endswith(("budget", "calls")) else _LOOP_FIELDS
+        allowed = ("tool", "seconds") if key == "resting" else allowed
         try:
             parts = list(string.Formatter().parse(template))
         except ValueError:

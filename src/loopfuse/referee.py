@@ -1,73 +1,25 @@
 """What each call on a session does to its state. No locks and no I/O: it may be run twice."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from loopfuse import reports
-from loopfuse.budgets import Budgets, Gauge
-from loopfuse.clock import Clock, advance
-from loopfuse.config import Config
+from loopfuse.budgets import Gauge
+from loopfuse.clerk import Clerk
 from loopfuse.finding import Finding
-from loopfuse.judge import Judge
 from loopfuse.layers.text import digest
 from loopfuse.messages import language_of
-from loopfuse.prices import cost_of
-from loopfuse.reports import FEED, OBSERVE, RECORD, Mark
-from loopfuse.spending import Spending, book, estimate, spending_of, tally_of, tokens_in
-from loopfuse.state import State, Tally, Turn
+from loopfuse.reports import BESIDE, FEED, OBSERVE, RECORD, Mark
+from loopfuse.spending import estimate, tally_of, tokens_in
+from loopfuse.state import State, Turn
 from loopfuse.step import Step, ToolCall, Usage
-from loopfuse.stores.base import Spent
 from loopfuse.transcripts import Prompt, read_new
-from loopfuse.verdict import Action, Verdict
-from loopfuse.wording import Wording, name_of
-
-EventType = Literal["step", "turn", "charge", "verdict", "resume", "close"]
+from loopfuse.verdict import Action, Kind, Verdict
+from loopfuse.wording import name_of
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
-    """What all sessions of a detector share."""
-
-    config: Config
-    judge: Judge
-    budgets: Budgets
-    wording: Wording
-    clock: Clock | None
-    encoder_id: str
-
-
-class News(NamedTuple):
-    type: EventType
-    verdict: Verdict
-    step: Step | None
-    text: str | None
-    usage: Spending
-    seconds: float
-
-
-class Referee:
-    """Made for one call on a session, and dropped after it."""
-
-    __slots__ = ("_started", "alarms", "ledger", "news", "rules", "state", "unpriced")
-
-    def __init__(self, rules: Rules, state: State, *, watched: bool) -> None:
-        self.rules = rules
-        self.state = state
-        self.ledger = ledger = state.ledger
-        self.news: list[News] | None = [] if watched else None
-        """What happened, for subscribers."""
-        self.alarms: list[Verdict] = []
-        """New nudges and stops, for the log."""
-        self.unpriced: str | None = None
-        """A model that a cost budget needs a price for."""
-        self._started = time.perf_counter() if watched else 0.0
-        if ledger.encoder != rules.encoder_id:
-            if ledger.encoder:
-                state.trail.forget_vectors()
-                state.rewrite = True
-            ledger.encoder = rules.encoder_id
+class Referee(Clerk):
+    """One method for each of ``Session``'s, which says what they are for."""
 
     def open(self, goal: str | None, client: str | None, metadata: str | None) -> None:
         ledger = self.ledger
@@ -85,14 +37,17 @@ class Referee:
         self._pay(step, marks, OBSERVE)
         return self._report(step, marks, OBSERVE, now)
 
-    def record(self, call: ToolCall) -> Verdict:
+    def record(self, calls: Sequence[ToolCall]) -> Verdict:
         ledger = self.ledger
-        if reports.leaves(ledger.reports, name_of(call.name)):
-            if call.name in self.rules.budgets.calls:
+        mine: list[ToolCall] = []
+        for call in calls:
+            if not reports.leaves(ledger.reports, name_of(call.name)):
+                # Only the first stands for a step, should a whole step turn out to hold them.
+                reports.claim(ledger.reports, RECORD | BESIDE * bool(mine), reports.mark_of(call))
+                mine.append(call)
+            elif call.name in self.rules.budgets.calls:
                 ledger.turn.running[call.name] = ledger.turn.running.get(call.name, 0) + 1
-            return self.standing()
-        reports.claim(ledger.reports, RECORD, reports.mark_of(call))
-        return self._judge(Step(calls=[call]), self._tick(None))
+        return self._judge(Step(calls=mine), self._tick(None)) if mine else self.standing()
 
     def feed(self, messages: Sequence[Any], usage: Usage | None, model: str | None) -> Verdict:
         ledger, feed = self.ledger, self.ledger.feed
@@ -110,9 +65,10 @@ class Referee:
                 continue
             step, marks = event, reports.marks_of(event)
             if step.usage:  # It has none if it was paid for while it waited for its results.
-                if event is newest and (usage or model):
-                    given = {"usage": usage or step.usage, "model": model or step.model}
-                    step = step.model_copy(update=given)
+                if usage and event is newest:
+                    step = step.model_copy(update={"usage": usage})
+                if model and not step.model:
+                    step = step.model_copy(update={"model": model})
                 self._pay(step, marks, FEED)
             if event is update.pending:
                 self._announce(step)
@@ -145,6 +101,7 @@ class Referee:
             ledger.turn = Turn(ledger.turn.number)
         ledger.turn.number += 1
         ledger.turn.stop = ledger.latest = None
+        ledger.turn.resting.clear()
         self.rules.judge.resume(self.state.trail)
         self._tell("resume", self.standing())
 
@@ -156,6 +113,12 @@ class Referee:
         for gauge in budgets.of_next_call(ledger.turn, call.name) + budgets.of_money(self.state):
             if gauge.spent:
                 return rules.wording.gauge(gauge, self.standing(), ledger.language)
+        if ledger.turn.resting:
+            now = self._tick(None) or ledger.timeline.now or 0
+            self._wake(now)
+            if until := ledger.turn.resting.get(call.name):
+                quiet = self.standing()
+                return rules.wording.resting(call.name, until - now, quiet, ledger.language)
         if finding := rules.judge.check(self.state.trail, call):
             return rules.wording.finding(finding, ledger.steps + 1, ledger.language, blocked=True)
         return self.standing()
@@ -172,25 +135,6 @@ class Referee:
         old.become(self.state)
         self.state.become(State())
         return old
-
-    def latest(self) -> Verdict:
-        return self.ledger.latest or self.standing()
-
-    def standing(self) -> Verdict:
-        """The verdict where there is nothing new to judge."""
-        return self.ledger.turn.stop or self.rules.wording.quiet(self.ledger.steps)
-
-    def _tick(self, stamp: float | None, *, use_clock: bool = True) -> float | None:
-        clock, ledger = self.rules.clock, self.ledger
-        if stamp is not None:
-            now = advance(ledger.timeline, stamp, False)
-        elif clock and use_clock:
-            now = advance(ledger.timeline, clock(), True)
-        else:
-            return None
-        if ledger.turn.started is None:
-            ledger.turn.started = now
-        return now
 
     def _hear(self, text: str, now: float | None, speaker: str | None) -> bool:
         ledger = self.ledger
@@ -221,24 +165,6 @@ class Referee:
         tally = tally_of(step.usage) if step.usage else estimate(ledger, step)
         ledger.context = tally.input + tally.output or ledger.context
         self._book(tally, ledger.model, ledger.feed.spent if source == FEED else ledger.spent)
-
-    def _book(self, tally: Tally, model: str, account: dict[str, Tally]) -> None:
-        rules, ledger, state = self.rules, self.ledger, self.state
-        tokens = tally.input + tally.output
-        if not tokens:
-            return
-        timeline = ledger.timeline
-        when = time.time() if timeline.now is None else timeline.now - timeline.offset
-        cost = cost_of(tally, model, rules.config.prices, when)
-        if cost is None:
-            tally.unpriced = tokens
-            if rules.budgets.needs_prices(ledger):
-                self.unpriced = model
-        else:
-            tally.cost = cost
-        book(ledger, account, model, tally)
-        if ledger.client is not None:
-            state.bill = Spent(tokens, tally.cost).plus(state.bill or Spent())
 
     def _announce(self, step: Step) -> None:
         for call in step.calls:
@@ -271,12 +197,39 @@ class Referee:
                 turn.calls[call.name] = turn.calls.get(call.name, 0) + 1
         if turn.stop:
             return self._tell("step", turn.stop, step)
+        if turn.resting and now is not None:
+            self._wake(now)
         finding = rules.judge.step(self.state.trail, step, ledger.steps, now)
         verdict = rules.wording.finding(finding, ledger.steps, ledger.language)
+        if verdict.action is Action.STOP and verdict.kind is not Kind.CHANT and now is not None:
+            verdict = self._rest(step, verdict, now)
         gauges = rules.budgets.of_turn(ledger) + rules.budgets.of_money(self.state)
         if gauges and verdict.action is not Action.STOP:
             verdict = self._budgeted(verdict, gauges)
         return self._tell("step", self._give(verdict), step)
+
+    def _rest(self, step: Step, stop: Verdict, now: float) -> Verdict:
+        """Rest the step's tools instead of stopping, if all of them are set up for that."""
+        tools, resting = self.rules.config.tools, self.ledger.turn.resting
+        rests = {
+            call.name: tools[call.name].cooldown if call.name in tools else None
+            for call in step.calls
+        }
+        if not rests or None in rests.values():
+            return stop
+        new = {tool: rest for tool, rest in rests.items() if rest and tool not in resting}
+        if not new:  # The model has been told.
+            return self.standing()
+        resting.update({tool: now + rest for tool, rest in new.items()})
+        return self.rules.wording.resting(
+            ", ".join(new), max(new.values()), stop, self.ledger.language
+        )
+
+    def _wake(self, now: float) -> None:
+        turn = self.ledger.turn
+        if min(turn.resting.values()) <= now:
+            turn.resting = {tool: until for tool, until in turn.resting.items() if until > now}
+            self.rules.judge.resume(self.state.trail)
 
     def _budgeted(self, verdict: Verdict, gauges: list[Gauge]) -> Verdict:
         warned = self.ledger.turn.warned
@@ -295,23 +248,3 @@ class Referee:
                 verdict = self.rules.wording.gauge(gauge, self.standing(), self.ledger.language)
                 return self._tell("verdict", self._give(verdict))
         return None
-
-    def _give(self, verdict: Verdict) -> Verdict:
-        ledger, last = self.ledger, self.ledger.latest
-        if verdict.action is not Action.CONTINUE:
-            # In watch-only mode a stop is reached again at every step.
-            if not (last and last.action is verdict.action is Action.STOP):
-                self.alarms.append(verdict)
-            if verdict.action is Action.STOP and verdict.enforced:
-                ledger.turn.stop = verdict
-        ledger.latest = verdict
-        return verdict
-
-    def _tell(
-        self, what: EventType, verdict: Verdict, step: Step | None = None, text: str | None = None
-    ) -> Verdict:
-        if self.news is not None:
-            started, self._started = self._started, time.perf_counter()
-            usage = spending_of(self.ledger)
-            self.news.append(News(what, verdict, step, text, usage, self._started - started))
-        return verdict

@@ -12,9 +12,12 @@ from loopfuse.state import Reports
 from loopfuse.step import Step, ToolCall
 
 OBSERVE, FEED, RECORD = 1, 2, 4
+#: Added to ``RECORD`` for the later calls of a step that the guard reported as one.
+BESIDE = 8
 
 _REMEMBERED = 128
-_MARK_SIZE = 9
+# The bytes of a mark: its sources, then where its two digests start.
+_CONTENT, _ID, _MARK_SIZE = 1, 5, 9
 _MOST_TOOLS = 256
 #: Calls that the guard leaves to a step that does not come, before it counts them itself.
 _MOST_LEFT = 64
@@ -46,7 +49,7 @@ def marks_of(step: Step) -> list[Mark]:
 
 def payment_mark(marks: list[Mark]) -> Mark:
     """Stands for a reply's tokens, which ``feed`` counts before it judges the calls."""
-    content, call_id = min(marks)
+    content, call_id = map(min, zip(*marks, strict=True))
     return content ^ 1, call_id and call_id ^ 1
 
 
@@ -55,16 +58,28 @@ def claim(reports: Reports, source: int, mark: Mark) -> int:
     marks = reports.marks
     reports.sources |= source
     # The guard's report is only ever the first: see ``leaves``.
-    if reports.sources != source and source != RECORD:
-        for offset, key in ((5, mark[1]), (1, mark[0])):
-            at = offset - 1
-            while key and (at := marks.find(key.to_bytes(4), at + 1)) >= 0:
-                if at % _MARK_SIZE == offset and not (before := marks[at - offset]) & source:
-                    marks[at - offset] |= source
-                    return before
+    if reports.sources != source and not source & RECORD:
+        at = _find(marks, source, mark)
+        if at is not None:
+            marks[at] |= source
+            return marks[at] ^ source
     marks += (source << 64 | mark[0] << 32 | mark[1]).to_bytes(_MARK_SIZE)
     del marks[: -_MARK_SIZE * _REMEMBERED]
     return 0
+
+
+def _find(marks: bytearray, source: int, mark: Mark) -> int | None:
+    """The oldest mark from other sources with this id, or else with this content and no other."""
+    content, call_id = mark
+    for offset, key in ((_ID, call_id), (_CONTENT, content)):
+        found = offset - 1
+        while key and (found := marks.find(key.to_bytes(4), found + 1)) >= 0:
+            at = found - offset
+            if at % _MARK_SIZE or marks[at] & source:
+                continue
+            if offset == _ID or not (call_id and any(marks[at + _ID : at + _MARK_SIZE])):
+                return at
+    return None
 
 
 def announce(reports: Reports, tool: str) -> None:

@@ -7,11 +7,12 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 from loopfuse.announcer import Announcer, degraded
+from loopfuse.clerk import Rules
 from loopfuse.config import Config
 from loopfuse.errors import ConfigError, InputError
 from loopfuse.finding import Finding
 from loopfuse.keeper import Keeper
-from loopfuse.referee import Referee, Rules
+from loopfuse.referee import Referee
 from loopfuse.shelf import Seat, Shelf
 from loopfuse.spending import Spending, spending_of
 from loopfuse.state import State, pack_snapshot
@@ -58,7 +59,7 @@ class Session:
     ) -> Verdict:
         """Judge what is new in a provider's message list, and return the most severe verdict.
 
-        ``usage`` and ``model`` describe the newest reply, for messages that do not say.
+        For messages that do not say, ``usage`` is that of the newest reply, if it is new.
         """
         return self._judge(Referee.feed, messages, read_usage(usage), model)
 
@@ -68,10 +69,14 @@ class Session:
         """``feed`` in a worker thread."""
         return await asyncio.to_thread(self.feed, messages, usage=usage, model=model)
 
-    def record(self, call: ToolCall) -> Verdict:
-        """Report one finished call. It is a step, unless ``observe`` or ``feed`` reports it too."""
-        _expect(ToolCall, call, "record")
-        return self._judge(Referee.record, call)
+    def record(self, *calls: ToolCall) -> Verdict:
+        """Report a finished call, or several that ran together.
+
+        They are one step, unless ``observe`` or ``feed`` reports them too.
+        """
+        for call in calls:
+            _expect(ToolCall, call, "record")
+        return self._judge(Referee.record, calls)
 
     def charge(self, usage: object, model: str | None = None) -> Verdict:
         """Count a model request that is no step, such as a summary. Takes any provider's usage."""
@@ -173,7 +178,7 @@ class Session:
 
         self._shelf.use(self, self._seat)
         (referee, result), without_store = self._seat.keeper.run(attempt)
-        if referee.alarms or referee.news:
+        if referee.alarms or referee.news or referee.costly:
             self._announcer.announce(self.id, referee, without_store)
         if referee.unpriced is not None:
             self._no_price(referee.unpriced)

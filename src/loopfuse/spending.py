@@ -1,6 +1,6 @@
 """Count a session's tokens and money, and estimate tokens where a provider gave none."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -16,7 +16,7 @@ _MOST_MODELS = 32
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """What a session has used so far. Cached tokens are part of ``input_tokens``."""
+    """Tokens and money. Cached tokens are part of ``input_tokens``."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -41,9 +41,13 @@ class Spending:
 
 
 def spending_of(ledger: Ledger) -> Spending:
+    return summed(chain(ledger.spent.items(), ledger.feed.spent.items()))
+
+
+def summed(tallies: Iterable[tuple[str, Tally]]) -> Spending:
     total = Tally()
     models: dict[str, Tally] = {}
-    for model, tally in chain(ledger.spent.items(), ledger.feed.spent.items()):
+    for model, tally in tallies:
         models.setdefault(model, Tally()).add(tally)
         total.add(tally)
     return _public(total, {model: _public(tally, {}) for model, tally in models.items()})

@@ -44,6 +44,8 @@ class Turn(msgspec.Struct, array_like=True):
     """Calls to each tool that has a budget."""
     running: dict[str, int] = {}
     """The same for calls that the guard has run, and whose step is yet to be reported."""
+    resting: dict[str, float] = {}
+    """When each tool's cool-down ends."""
     warned: list[str] = []
     stop: Verdict | None = None
 

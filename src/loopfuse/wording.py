@@ -1,5 +1,7 @@
 """Put what the judge and the budgets found into verdicts."""
 
+import math
+
 from loopfuse.budgets import Gauge
 from loopfuse.config import Config
 from loopfuse.finding import Finding
@@ -67,6 +69,16 @@ class Wording:
             signals=finding.signals,
             enforced=self._enforced,
             degraded=finding.degraded,
+        )
+
+    def resting(self, tool: str, seconds: float, base: Verdict, language: str) -> Verdict:
+        """A nudge to leave a tool alone, with the measurements of ``base``."""
+        whole = math.ceil(seconds)
+        message = self._book.say(self._language or language, "resting", tool=tool, seconds=whole)
+        reason = f"{tool} was used too often, and rests for {whole} s."
+        kind = base.kind or Kind.REPEAT
+        return base.model_copy(
+            update={"action": Action.NUDGE, "kind": kind, "reason": reason, "message": message}
         )
 
     def gauge(self, gauge: Gauge, base: Verdict, language: str) -> Verdict:

@@ -178,3 +178,9 @@ def test_charge_can_stop_a_session(make):
     assert session.charge(Usage(input_tokens=99)).action == "continue"
     assert session.charge(Usage(input_tokens=1)).action == session.verdict.action == "stop"
     assert session.steps == 0
+
+
+def test_a_costly_session_is_logged_once_and_goes_on(make, caplog):
+    steps = [step(n, tokens=4000, model="small") for n in range(5)]
+    assert set(actions(make(prices=PRICES).session("run"), steps)) == {"continue"}
+    assert caplog.messages == ["Session 'run' has cost $12.00 so far."]

@@ -82,3 +82,16 @@ def test_a_redelivered_step_counts_once(make):
 def test_a_reused_call_id_is_no_redelivery(make):
     repeat = Step(calls=[SEARCH.model_copy(update={"id": "call_0"})])
     assert actions(make().session(), [repeat] * 6)[-1] == "stop"
+
+
+def test_calls_recorded_together_are_one_step(make):
+    session, calls = make(budget={"steps": 10}).session(), [call(n) for n in range(5)]
+    session.observe(Step(calls=[call(9, "list")]))
+    assert session.record(*calls).step == session.observe(Step(calls=calls)).step == 2
+    assert actions(session, map(step, range(10, 19))).index("stop") == 7
+
+
+def test_calls_with_different_ids_are_different_whoever_reports_them(make):
+    session = make().session()
+    session.feed(exchange(call(1, id="a")))
+    assert session.observe(Step(calls=[call(1, id="b")])).step == 2

@@ -272,3 +272,26 @@ def test_similarity_works_across_languages():
     assert similarity("스마트워치 가격", "smartwatch price") > 0.15 + similarity(
         "rain", "git rebase"
     )
+
+
+def test_events_say_what_is_new(make, clock):
+    detector, events = make(), []
+    detector.subscribe(events.append)
+    reply = exchange(SEARCH, usage={"prompt_tokens": 10})
+    detector.session().feed(reply * 9)
+    assert [event.verdict.action for event in events if event.new] == ["nudge", "stop"]
+    assert [event.added.tokens for event in events] == [10] * 9
+    assert [event.time for event in events] == [None] * 8 + [clock.now]
+
+
+def test_a_hammered_tool_can_rest_instead_of_ending_the_run(make, clock):
+    session = make(tools={"search": {"cooldown": 30}}).session()
+    verdicts = [session.observe(STUCK) for _ in range(12)]
+    assert "stop" not in [verdict.action for verdict in verdicts]
+    assert sum("resting for 30 s" in verdict.message for verdict in verdicts) == 1
+    clock.now += 20
+    assert "resting for 10 s" in session.check(SEARCH).message
+    assert session.check(call(1)).action == "continue"
+    clock.now += 10
+    assert session.check(SEARCH).action == session.observe(STUCK).action == "continue"
+    assert until("stop", session, step(1)).kind == "repeat"

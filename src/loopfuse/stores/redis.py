@@ -86,6 +86,11 @@ class RedisStore(MemoryStore):
         }
         return Answer(outcome.decode(), latest.decode(), found)
 
+    def script(self, source: bytes, kind: str) -> Callable[[str, list[Any]], Any]:
+        """A function that runs Lua on the key of a name, or raises ``Unreachable``."""
+        script = self._redis.register_script(source)
+        return lambda name, arguments: self._ask(lambda: script([self._key(kind, name)], arguments))
+
     @property
     def resting(self) -> bool:
         """The server failed lately, and is not to be tried again yet."""

@@ -1,0 +1,134 @@
+"""The bookkeeping of one call on a session: its time, its tokens and what there is to tell."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from loopfuse.budgets import Budgets
+from loopfuse.clock import Clock, advance
+from loopfuse.config import Config
+from loopfuse.judge import Judge
+from loopfuse.prices import cost_of
+from loopfuse.spending import Spending, book, spending_of, summed
+from loopfuse.state import State, Tally
+from loopfuse.step import Step
+from loopfuse.stores.base import Spent
+from loopfuse.verdict import Action, Verdict
+from loopfuse.wording import Wording
+
+EventType = Literal["step", "turn", "charge", "verdict", "resume", "close"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What all sessions of a detector share."""
+
+    config: Config
+    judge: Judge
+    budgets: Budgets
+    wording: Wording
+    clock: Clock | None
+    encoder_id: str
+
+
+class News(NamedTuple):
+    """The part of a ``SessionEvent`` that is noted under the session's lock."""
+
+    type: EventType
+    verdict: Verdict
+    new: bool
+    step: Step | None
+    text: str | None
+    time: float | None
+    usage: Spending
+    added: Spending
+    seconds: float
+
+
+class Clerk:
+    """Made for one call on a session, and dropped after it."""
+
+    def __init__(self, rules: Rules, state: State, *, watched: bool) -> None:
+        self.rules = rules
+        self.state = state
+        self.ledger = ledger = state.ledger
+        self.news: list[News] | None = [] if watched else None
+        """What happened, for subscribers."""
+        self.alarms: list[Verdict] = []
+        """New nudges and stops, for the log."""
+        self.costly = False
+        """The session's cost has just passed ``budget.cost_alert``."""
+        self.unpriced: str | None = None
+        """A model that a cost budget needs a price for."""
+        self._added: list[tuple[str, Tally]] = []
+        self._new = False
+        self._time: float | None = None
+        self._started = time.perf_counter() if watched else 0.0
+        if ledger.encoder != rules.encoder_id:
+            if ledger.encoder:
+                state.trail.forget_vectors()
+                state.rewrite = True
+            ledger.encoder = rules.encoder_id
+
+    def latest(self) -> Verdict:
+        return self.ledger.latest or self.standing()
+
+    def standing(self) -> Verdict:
+        """The verdict where there is nothing new to judge."""
+        return self.ledger.turn.stop or self.rules.wording.quiet(self.ledger.steps)
+
+    def _tick(self, stamp: float | None, *, use_clock: bool = True) -> float | None:
+        """The session's time at an event, or ``None`` if it is not known."""
+        clock, ledger = self.rules.clock, self.ledger
+        self._time = clock() if stamp is None and clock and use_clock else stamp
+        if self._time is None:
+            return None
+        now = advance(ledger.timeline, self._time, stamp is None)
+        if ledger.turn.started is None:
+            ledger.turn.started = now
+        return now
+
+    def _book(self, tally: Tally, model: str, account: dict[str, Tally]) -> None:
+        rules, ledger, state = self.rules, self.ledger, self.state
+        tokens = tally.input + tally.output
+        if not tokens:
+            return
+        when = time.time() if self._time is None else self._time
+        cost = cost_of(tally, model, rules.config.prices, when)
+        if cost is None:
+            tally.unpriced = tokens
+            if rules.budgets.needs_prices(ledger):
+                self.unpriced = model
+        else:
+            tally.cost = cost
+            alert = rules.config.budget.cost_alert
+            self.costly |= alert is not None and ledger.cost < alert <= ledger.cost + cost
+        book(ledger, account, model, tally)
+        self._added.append((model, tally))
+        if ledger.client is not None:
+            state.bill = Spent(tokens, tally.cost).plus(state.bill or Spent())
+
+    def _give(self, verdict: Verdict) -> Verdict:
+        ledger, last = self.ledger, self.ledger.latest
+        if verdict.action is not Action.CONTINUE:
+            # In watch-only mode a stop is reached again at every step.
+            self._new = not (last and last.action is verdict.action is Action.STOP)
+            if self._new:
+                self.alarms.append(verdict)
+            if verdict.action is Action.STOP and verdict.enforced:
+                ledger.turn.stop = verdict
+        ledger.latest = verdict
+        return verdict
+
+    def _tell(
+        self, what: EventType, verdict: Verdict, step: Step | None = None, text: str | None = None
+    ) -> Verdict:
+        if self.news is not None:
+            usage, added = spending_of(self.ledger), summed(self._added)
+            started, self._started = self._started, time.perf_counter()
+            seconds = self._started - started
+            self.news.append(
+                News(what, verdict, self._new, step, text, self._time, usage, added, seconds)
+            )
+            self._added, self._new = [], False
+        return verdict
