@@ -40,7 +40,7 @@ def pull(model: str | None = None, *, cache_dir: Path | None = None, download: b
     except OSError as error:
         raise ModelError(
             f"the model cache {target.parent} cannot be used ({error}). "
-            "Set LOOPFUSE_CACHE to a folder that can be written"
+            "Set `cache_dir` or LOOPFUSE_CACHE to a folder that can be written"
         ) from error
     return target
 

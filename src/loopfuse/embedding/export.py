@@ -114,13 +114,13 @@ def _encode(model: Any, texts: Iterable[str]) -> Any:
 
 
 def _calibrate(model: Any) -> Calibration:
-    """Medians within each language, averaged over those that the model can tell apart."""
-    medians: list[tuple[float, float]] = []
+    """Medians within each language, averaged over the languages that the model knows."""
+    english = _encode(model, (text for text, _ in PARAPHRASES["en"]))
+    medians = []
     for pairs in PARAPHRASES.values():
         first, second = (_encode(model, side) for side in zip(*pairs, strict=True))
-        cosines = first @ second.T
-        same = np.eye(len(pairs), dtype=bool)
-        if not medians or (cosines.argmax(axis=1) == np.arange(len(pairs))).all():
+        if ((first @ english.T).argmax(axis=1) == np.arange(len(pairs))).all():
+            cosines, same = first @ second.T, np.eye(len(pairs), dtype=bool)
             medians.append((np.median(cosines[~same]), np.median(cosines[same])))
     return Calibration(*(round(float(value), 2) for value in np.mean(medians, axis=0)))
 

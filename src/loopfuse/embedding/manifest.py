@@ -27,7 +27,7 @@ WEIGHTS = "model.safetensors"
 NETWORK = "int8.onnx"
 TABLE = "table.npy"
 BUILT = (MANIFEST, TOKENIZER, NETWORK, TABLE)
-SEAL = "checksums.txt"
+SEAL = "loopfuse.seal"
 
 #: Raise this when the build changes the vectors or the files, so that caches are built anew.
 _RECIPE = 1

@@ -1,6 +1,7 @@
 """Texts on which an export measures a model. A model wrote them, in the manner of agent steps."""
 
 #: For each language, pairs that say the same thing. Different pairs have nothing in common.
+#: The nth pair of each language translates the nth English pair.
 PARAPHRASES = {
     "en": [
         ("search smartwatch price", "look up how much the smart watch costs"),
