@@ -113,8 +113,8 @@ class Visit:
     def report(self) -> None:
         with _GUARD.lock:
             calls, self._due = self._due, []
-        for call in calls:
-            verdict = self._session.record(call)
+        if calls:
+            verdict = self._session.record(*calls)
             if verdict.enforced and verdict.action is not Action.CONTINUE:
                 self._verdict = verdict
 

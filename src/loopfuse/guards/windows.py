@@ -81,11 +81,10 @@ def shared_windows(store: RedisStore, limits: list[Limit]) -> Callable[[str, boo
     source += (files(__package__) / "windows.lua").read_bytes()
     figures = [figure for limit in limits for figure in limit]
     # Limiters with other limits keep other logs, since each trims its log to its own.
-    kind = ":".join(["rate", *map(str, figures)])
-    script = store._redis.register_script(source)
+    run = store.script(source, ":".join(["rate", *map(str, figures)]))
 
     def take(key: str, record: bool) -> Room:
-        free, wait = store._ask(lambda: script([store._key(kind, key)], [int(record), *figures]))
+        free, wait = run(key, [int(record), *figures])
         return Room(free, float(wait))
 
     return take

@@ -1,0 +1,117 @@
+"""A bounded queue with a thread of its own, which survives a fork and is flushed at exit."""
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+log = logging.getLogger("loopfuse")
+T = TypeVar("T")
+
+MOST_WAITING = 256
+#: The longest that all outboxes together delay the end of the process.
+EXIT_SECONDS = 5.0
+
+_OPEN: set["Outbox[object]"] = set()
+
+
+class Outbox(Generic[T]):
+    """``periodic`` is asked for an item every ``period`` seconds, and once more at the end."""
+
+    def __init__(
+        self,
+        send: Callable[[T], object],
+        periodic: Callable[[], T | None],
+        period: float | None,
+    ) -> None:
+        self._send = send
+        self._periodic = periodic
+        self._period = period
+        self._reset()
+        _OPEN.add(self)  # type: ignore[arg-type]
+
+    def _reset(self) -> None:
+        """Also in a forked child: it has no thread, and what waits is the parent's to send."""
+        self.dropped = 0
+        self._waiting: deque[T] = deque()
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._closed = False
+
+    def start(self) -> None:
+        """Not before there is work, so that a parent that only forks has no thread."""
+        if self._thread is None:
+            with self._changed:
+                if self._thread is None:
+                    self._thread = threading.Thread(target=self._work, name="loopfuse", daemon=True)
+                    self._thread.start()
+
+    def put(self, item: T | None) -> None:
+        if item is None:
+            return
+        self.start()
+        with self._changed:
+            if len(self._waiting) < MOST_WAITING:
+                self._waiting.append(item)
+                self._changed.notify_all()
+                return
+            self.dropped += 1
+        if self.dropped % 1000 == 1:
+            log.warning("Alerts come faster than they are sent; %d dropped so far.", self.dropped)
+
+    def flush(self, timeout: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._waiting, timeout)
+
+    def close(self, timeout: float) -> bool:
+        _OPEN.discard(self)
+        if self._period and not self._closed:
+            self.put(self._periodic())
+        done = self.flush(timeout)
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        if not done:
+            log.warning("Time ran out with %d alerts unsent.", len(self._waiting))
+        return done
+
+    def _work(self) -> None:
+        due = self._period and time.monotonic() + self._period
+        while True:
+            with self._changed:
+                pause = due and due - time.monotonic()
+                self._changed.wait_for(lambda: self._waiting or self._closed, pause)
+                if self._closed:
+                    return
+                # Under the lock, so that a close cannot miss an item that is on its way.
+                if self._period and due and time.monotonic() >= due:
+                    due = time.monotonic() + self._period
+                    self.put(self._periodic())
+            if self._waiting:
+                try:
+                    self._send(self._waiting[0])
+                except BaseException:  # Even SystemExit would only end this thread, unseen.
+                    log.exception("An alert's callback raised.")
+                with self._changed:
+                    self._waiting.popleft()  # Only now, so that a flush waits for it.
+                    self._changed.notify_all()
+
+
+@atexit.register
+def _close_all() -> None:
+    deadline = time.monotonic() + EXIT_SECONDS
+    for outbox in list(_OPEN):
+        outbox.close(max(deadline - time.monotonic(), 0))
+
+
+def _reset_all() -> None:
+    for outbox in _OPEN:
+        outbox._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)

@@ -1,0 +1,176 @@
+"""Write live runs to disk in the labelled format, to be labelled and tuned on."""
+
+import json
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from loopfuse.announcer import SessionEvent
+from loopfuse.detector import Detector
+from loopfuse.errors import ConfigError
+from loopfuse.layers.text import bounded
+from loopfuse.layers.turns import REMEMBERED, key_of
+from loopfuse.locks import ForkSafeLock
+from loopfuse.spending import Spending
+from loopfuse.step import Step, Usage
+from loopfuse.transcripts import Event, Prompt, to_messages
+from loopfuse.transcripts.values import json_safe
+from loopfuse.verdict import MARK
+
+#: A longer run goes on in a new file, so that each stays within what the reader takes.
+MOST_BYTES = 32 << 20
+_END = b"]}\n"
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+@dataclass(slots=True)
+class _Run:
+    path: Path | None = None
+    size: int = 0
+    pid: int = field(default_factory=os.getpid)
+    goal: Prompt | None = None
+    goal_written: bool = False
+    heard: list[int] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    """Counted since the last step."""
+    model: str | None = None
+
+
+class Recorder:
+    """Write each session to a file of its own in ``folder``, which only the owner can read.
+
+    A step is written before its verdict is returned, and the file is whole after each one.
+    ``redact`` gets each piece of text, and returns what may be written in its place.
+    """
+
+    def __init__(
+        self, detector: Detector, folder: str | Path, *, redact: Callable[[str], str] | None = None
+    ) -> None:
+        self._folder = Path(folder).expanduser().absolute()
+        try:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"{folder}: cannot be a folder: {error.strerror}") from None
+        if not os.access(self._folder, os.W_OK):
+            raise ConfigError(f"{folder}: cannot be written to")
+        self._redact = redact
+        self._config = detector.config
+        self._runs: OrderedDict[str, _Run] = OrderedDict()
+        self._guard = ForkSafeLock()
+        self._unsubscribe = detector.subscribe(self._hear)
+
+    def close(self) -> None:
+        """Stop recording. Nothing waits to be written, so this is not needed at exit."""
+        self._unsubscribe()
+
+    def _hear(self, event: SessionEvent) -> None:
+        # The user's hook runs outside the lock. If it raises, nothing is written.
+        step = event.step and self._clean_step(event.step)
+        text = event.text and bounded(self._clean(event.text))
+        name = self._clean(event.session_id)
+        with self._guard.lock:
+            run = self._runs.pop(event.session_id, None) or _Run()
+            if event.type == "close":
+                return
+            self._runs[event.session_id] = run
+            if len(self._runs) > self._config.max_sessions:
+                self._runs.popitem(last=False)
+            _count(run, event.added)
+            if event.type in ("turn", "resume"):
+                self._turn(run, text, event.time)
+            elif step:
+                # What the session counted, which is not always what the step says.
+                counted = {"time": event.time, "usage": run.usage, "model": step.model or run.model}
+                run.usage = Usage()
+                self._write(run, name, step.model_copy(update=counted))
+
+    def _turn(self, run: _Run, text: str | None, at: float | None) -> None:
+        """Where a replay would not see a turn in the messages, a new run begins."""
+        key = key_of(text) if text and text.strip() and not text.lstrip().startswith(MARK) else None
+        if key is None or key in run.heard or not self._config.infer_turns:
+            run.path = None
+        if text and key is not None:
+            run.goal, run.goal_written = Prompt(text, at), False
+            run.heard.append(key)
+            del run.heard[1:-REMEMBERED]
+
+    def _write(self, run: _Run, name: str, step: Step) -> None:
+        if run.size > MOST_BYTES or run.pid != os.getpid() or not (run.path and run.path.exists()):
+            run.path = None
+        events: list[Event] = [step]
+        if run.goal and not (run.path and run.goal_written):
+            events.insert(0, run.goal if run.path else replace(run.goal, time=step.time))
+        messages = _json(to_messages(events))[1:-1]
+        if run.path:
+            _append(run.path, run.size, b"," + messages)
+        else:
+            tag = os.urandom(4).hex()
+            head = _json({"id": f"{name}.{tag}", "task_id": name, "label": None, "messages": []})
+            path = self._folder / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{tag}.jsonl"
+            _create(path, head.removesuffix(b"]}") + messages + _END)
+            run.path, run.pid = path, os.getpid()
+        run.size, run.goal_written = run.path.stat().st_size, True
+
+    def _clean_step(self, step: Step) -> Step:
+        if self._redact is None:
+            return step
+        parts = ("arguments", "result", "error")
+        calls = [
+            call.model_copy(update={p: self._clean(json_safe(getattr(call, p))) for p in parts})
+            for call in step.calls
+        ]
+        said = {"text": self._clean(step.text), "speaker": self._clean(step.speaker)}
+        return step.model_copy(update={**said, "calls": calls})
+
+    def _clean(self, value: Any) -> Any:
+        """Redact a JSON value piece by piece, before any escapes could hide text from a pattern."""
+        if self._redact is None or value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, dict):
+            return {self._clean(key): self._clean(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._clean(item) for item in value]
+        text = self._redact(str(value))  # A card or phone number may be a number.
+        if not isinstance(text, str):
+            raise ConfigError(f"redact must return text, not {type(text).__name__}")
+        return value if text == str(value) else text
+
+
+def _count(run: _Run, added: Spending) -> None:
+    if added.tokens:
+        counts = {name: getattr(run.usage, name) + getattr(added, name) for name in _COUNTS}
+        run.usage = Usage(**counts, estimated=run.usage.estimated or added.estimated)
+        run.model = next(iter(added.by_model), None) or None
+
+
+def _json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode("utf-8", "replace")
+
+
+def _create(path: Path, content: bytes) -> None:
+    path.touch(0o600, exist_ok=False)
+    try:
+        path.write_bytes(content)
+    except OSError:
+        path.unlink()
+        raise
+
+
+def _append(path: Path, size: int, messages: bytes) -> None:
+    """Write over the closing brackets. On a full disk, put them back."""
+
+    def end_with(tail: bytes) -> None:
+        with path.open("r+b") as file:
+            file.seek(size - len(_END))
+            file.write(tail)
+            file.truncate()
+
+    try:
+        end_with(messages + _END)
+    except OSError:
+        end_with(_END)
+        raise
