@@ -1,14 +1,12 @@
 """Tell subscribers and the log what happened in a session."""
 
-import json
 import logging
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from loopfuse.clerk import Clerk, EventType, News
 from loopfuse.spending import Spending
 from loopfuse.step import Step
 from loopfuse.verdict import Action, Verdict
@@ -20,6 +18,8 @@ verdict_log.addHandler(logging.NullHandler())
 
 #: A fault that goes on is logged again after this many seconds.
 _REMINDER = 3600
+
+EventType = Literal["step", "turn", "charge", "verdict", "resume", "close"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,29 +58,33 @@ def degraded(verdict: Verdict) -> Verdict:
     return verdict.model_copy(update={"degraded": True})
 
 
+def log_verdict(session_id: str, verdict: Verdict) -> None:
+    verdict_log.log(
+        logging.WARNING if verdict.action is Action.STOP else logging.INFO,
+        "%s session %.200r at step %d (%s): %s",
+        verdict.action if verdict.enforced else f"would {verdict.action}",
+        session_id,
+        verdict.step,
+        verdict.kind,
+        verdict.reason,
+    )
+
+
 class Announcer:
     def __init__(self) -> None:
         self.subscribers: list[Subscriber] = []
         self._logged: dict[str, float] = {}
 
-    def announce(self, session_id: str, clerk: Clerk, without_store: bool) -> None:
+    def send(self, event: SessionEvent, without_store: bool) -> None:
         """Called with no lock held, so a subscriber may use the session."""
-        for verdict in clerk.alarms:
-            verdict_log.log(
-                logging.WARNING if verdict.action is Action.STOP else logging.INFO,
-                "%s session %.200r at step %d (%s): %s",
-                verdict.action if verdict.enforced else f"would {verdict.action}",
-                session_id,
-                verdict.step,
-                verdict.kind,
-                verdict.reason,
-            )
-        if clerk.costly:
-            log.warning("Session %.200r has cost $%.2f so far.", session_id, clerk.ledger.cost)
-        for news in clerk.news or ():
-            if without_store:
-                news = news._replace(verdict=degraded(news.verdict))
-            self._send(session_id, clerk, news)
+        if without_store:
+            event = replace(event, verdict=degraded(event.verdict))
+        for subscriber in tuple(self.subscribers):
+            try:
+                subscriber(event)
+            except Exception as error:
+                name = getattr(subscriber, "__qualname__", type(subscriber).__qualname__)
+                self.fault(f"The subscriber {name} raised {type(error).__name__}.", trace=True)
 
     def fault(self, message: str, *, trace: bool = False) -> None:
         """Log a fault that may recur at every step."""
@@ -89,14 +93,3 @@ class Announcer:
                 self._logged.clear()
             self._logged[message] = time.monotonic()
             log.warning("%s", message, exc_info=trace)
-
-    def _send(self, session_id: str, clerk: Clerk, news: News) -> None:
-        ledger = clerk.ledger
-        metadata = {} if ledger.metadata == "{}" else json.loads(ledger.metadata)
-        event = SessionEvent(news.type, session_id, ledger.client, metadata, *news[1:])
-        for subscriber in tuple(self.subscribers):
-            try:
-                subscriber(event)
-            except Exception as error:
-                name = getattr(subscriber, "__qualname__", type(subscriber).__qualname__)
-                self.fault(f"The subscriber {name} raised {type(error).__name__}.", trace=True)

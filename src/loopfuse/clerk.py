@@ -1,22 +1,21 @@
 """The bookkeeping of one call on a session: its time, its tokens and what there is to tell."""
 
+import json
 import time
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
+from loopfuse.announcer import EventType, SessionEvent
 from loopfuse.budgets import Budgets
 from loopfuse.clock import Clock, advance
 from loopfuse.config import Config
 from loopfuse.judge import Judge
 from loopfuse.prices import cost_of
-from loopfuse.spending import Spending, book, spending_of, summed
+from loopfuse.spending import book, spending_of, summed
 from loopfuse.state import State, Tally
 from loopfuse.step import Step
 from loopfuse.stores.base import Spent
 from loopfuse.verdict import Action, Verdict
 from loopfuse.wording import Wording
-
-EventType = Literal["step", "turn", "charge", "verdict", "resume", "close"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,28 +30,14 @@ class Rules:
     encoder_id: str
 
 
-class News(NamedTuple):
-    """The part of a ``SessionEvent`` that is noted under the session's lock."""
-
-    type: EventType
-    verdict: Verdict
-    new: bool
-    step: Step | None
-    text: str | None
-    time: float | None
-    usage: Spending
-    added: Spending
-    seconds: float
-
-
 class Clerk:
     """Made for one call on a session, and dropped after it."""
 
-    def __init__(self, rules: Rules, state: State, *, watched: bool) -> None:
+    def __init__(self, rules: Rules, state: State, session_id: str, *, watched: bool) -> None:
         self.rules = rules
         self.state = state
         self.ledger = ledger = state.ledger
-        self.news: list[News] | None = [] if watched else None
+        self.events: list[SessionEvent] | None = [] if watched else None
         """What happened, for subscribers."""
         self.alarms: list[Verdict] = []
         """New nudges and stops, for the log."""
@@ -60,6 +45,7 @@ class Clerk:
         """The session's cost has just passed ``budget.cost_alert``."""
         self.unpriced: str | None = None
         """A model that a cost budget needs a price for."""
+        self._session_id = session_id
         self._added: list[tuple[str, Tally]] = []
         self._new = False
         self._time: float | None = None
@@ -123,12 +109,23 @@ class Clerk:
     def _tell(
         self, what: EventType, verdict: Verdict, step: Step | None = None, text: str | None = None
     ) -> Verdict:
-        if self.news is not None:
-            usage, added = spending_of(self.ledger), summed(self._added)
+        if self.events is not None:
+            ledger = self.ledger
             started, self._started = self._started, time.perf_counter()
-            seconds = self._started - started
-            self.news.append(
-                News(what, verdict, self._new, step, text, self._time, usage, added, seconds)
+            event = SessionEvent(
+                type=what,
+                session_id=self._session_id,
+                client=ledger.client,
+                metadata={} if ledger.metadata == "{}" else json.loads(ledger.metadata),
+                verdict=verdict,
+                new=self._new,
+                step=step,
+                text=text,
+                time=self._time,
+                usage=spending_of(ledger),
+                added=summed(self._added),
+                seconds=self._started - started,
             )
+            self.events.append(event)
             self._added, self._new = [], False
         return verdict

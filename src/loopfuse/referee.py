@@ -8,6 +8,7 @@ from loopfuse.budgets import Gauge
 from loopfuse.clerk import Clerk
 from loopfuse.finding import Finding
 from loopfuse.layers.text import digest
+from loopfuse.loop_settings import Tool
 from loopfuse.messages import language_of
 from loopfuse.reports import BESIDE, FEED, OBSERVE, RECORD, Mark
 from loopfuse.spending import estimate, tally_of, tokens_in
@@ -113,15 +114,18 @@ class Referee(Clerk):
         for gauge in budgets.of_next_call(ledger.turn, call.name) + budgets.of_money(self.state):
             if gauge.spent:
                 return rules.wording.gauge(gauge, self.standing(), ledger.language)
-        if ledger.turn.resting:
+        if call.name in ledger.turn.resting:
             now = self._tick(None) or ledger.timeline.now or 0
-            self._wake(now)
-            if until := ledger.turn.resting.get(call.name):
+            if (until := ledger.turn.resting.get(call.name, now)) > now:
                 quiet = self.standing()
                 return rules.wording.resting(call.name, until - now, quiet, ledger.language)
         if finding := rules.judge.check(self.state.trail, call):
             return rules.wording.finding(finding, ledger.steps + 1, ledger.language, blocked=True)
         return self.standing()
+
+    def over_budget(self) -> Verdict | None:
+        self._tick(None)
+        return self._stop_for(self._gauges())
 
     def chant(self, finding: Finding) -> Verdict:
         ledger = self.ledger
@@ -197,39 +201,35 @@ class Referee(Clerk):
                 turn.calls[call.name] = turn.calls.get(call.name, 0) + 1
         if turn.stop:
             return self._tell("step", turn.stop, step)
-        if turn.resting and now is not None:
-            self._wake(now)
-        finding = rules.judge.step(self.state.trail, step, ledger.steps, now)
-        verdict = rules.wording.finding(finding, ledger.steps, ledger.language)
-        if verdict.action is Action.STOP and verdict.kind is not Kind.CHANT and now is not None:
-            verdict = self._rest(step, verdict, now)
-        gauges = rules.budgets.of_turn(ledger) + rules.budgets.of_money(self.state)
+        verdict = self._find_loop(step, now)
+        gauges = self._gauges()
         if gauges and verdict.action is not Action.STOP:
             verdict = self._budgeted(verdict, gauges)
         return self._tell("step", self._give(verdict), step)
 
-    def _rest(self, step: Step, stop: Verdict, now: float) -> Verdict:
-        """Rest the step's tools instead of stopping, if all of them are set up for that."""
-        tools, resting = self.rules.config.tools, self.ledger.turn.resting
-        rests = {
-            call.name: tools[call.name].cooldown if call.name in tools else None
-            for call in step.calls
-        }
-        if not rests or None in rests.values():
-            return stop
-        new = {tool: rest for tool, rest in rests.items() if rest and tool not in resting}
-        if not new:  # The model has been told.
-            return self.standing()
-        resting.update({tool: now + rest for tool, rest in new.items()})
-        return self.rules.wording.resting(
-            ", ".join(new), max(new.values()), stop, self.ledger.language
+    def _find_loop(self, step: Step, now: float | None) -> Verdict:
+        rules, ledger, turn = self.rules, self.ledger, self.ledger.turn
+        if turn.resting and now is not None:
+            turn.resting = {tool: until for tool, until in turn.resting.items() if until > now}
+            if step.calls and all(call.name in turn.resting for call in step.calls):
+                return self.standing()
+        finding = rules.judge.step(self.state.trail, step, ledger.steps, now)
+        verdict = rules.wording.finding(finding, ledger.steps, ledger.language)
+        if verdict.action is not Action.STOP or verdict.kind is Kind.CHANT or now is None:
+            return verdict
+        # If all of the step's tools are set up for it, they rest instead, with a clean slate.
+        tools = rules.config.tools
+        rests = {call.name: tools.get(call.name, Tool()).cooldown or 0 for call in step.calls}
+        if not rests or not all(rests.values()):
+            return verdict
+        turn.resting |= {tool: now + rest for tool, rest in rests.items()}
+        rules.judge.resume(self.state.trail)
+        return rules.wording.resting(
+            ", ".join(rests), max(rests.values()), verdict, ledger.language
         )
 
-    def _wake(self, now: float) -> None:
-        turn = self.ledger.turn
-        if min(turn.resting.values()) <= now:
-            turn.resting = {tool: until for tool, until in turn.resting.items() if until > now}
-            self.rules.judge.resume(self.state.trail)
+    def _gauges(self) -> list[Gauge]:
+        return self.rules.budgets.of_turn(self.ledger) + self.rules.budgets.of_money(self.state)
 
     def _budgeted(self, verdict: Verdict, gauges: list[Gauge]) -> Verdict:
         warned = self.ledger.turn.warned
@@ -241,10 +241,12 @@ class Referee(Clerk):
 
     def _out_of_money(self) -> Verdict | None:
         """A stop that is due between steps, so that the next request need not be made."""
-        if self.ledger.turn.stop:
-            return self.ledger.turn.stop
-        for gauge in self.rules.budgets.of_money(self.state):
+        return self.ledger.turn.stop or self._stop_for(self.rules.budgets.of_money(self.state))
+
+    def _stop_for(self, gauges: list[Gauge]) -> Verdict | None:
+        ledger, wording = self.ledger, self.rules.wording
+        for gauge in gauges:
             if gauge.spent:
-                verdict = self.rules.wording.gauge(gauge, self.standing(), self.ledger.language)
-                return self._tell("verdict", self._give(verdict))
+                verdict = wording.gauge(gauge, wording.quiet(ledger.steps), ledger.language)
+                return verdict if ledger.turn.stop else self._tell("verdict", self._give(verdict))
         return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
-from loopfuse.announcer import Announcer, degraded
+from loopfuse.announcer import Announcer, degraded, log, log_verdict
 from loopfuse.clerk import Rules
 from loopfuse.config import Config
 from loopfuse.errors import ConfigError, InputError
@@ -90,6 +90,10 @@ class Session:
         _expect(ToolCall, call, "check")
         return self._judge(Referee.check, call)
 
+    def over_budget(self) -> Verdict | None:
+        """Ask before a model request: the stop of a spent budget, even if a loop's stop holds."""
+        return self._read(Referee.over_budget)
+
     def stream(self) -> "Stream":
         """Watch one streamed reply for chanting. Report the finished step as usual."""
         watch, verdict = self._read(
@@ -172,14 +176,20 @@ class Session:
         return self._run(look)[0]
 
     def _run(self, operation: Callable[..., T], *arguments: object) -> tuple[T, bool]:
+        seat, announcer = self._seat, self._announcer
+
         def attempt(state: State) -> tuple[Referee, T]:
-            referee = Referee(self._rules, state, watched=bool(self._announcer.subscribers))
+            referee = Referee(self._rules, state, seat.id, watched=bool(announcer.subscribers))
             return referee, operation(referee, *arguments)
 
-        self._shelf.use(self, self._seat)
-        (referee, result), without_store = self._seat.keeper.run(attempt)
-        if referee.alarms or referee.news or referee.costly:
-            self._announcer.announce(self.id, referee, without_store)
+        self._shelf.use(self, seat)
+        (referee, result), without_store = seat.keeper.run(attempt)
+        for verdict in referee.alarms:
+            log_verdict(seat.id, verdict)
+        if referee.costly:
+            log.warning("Session %.200r has cost $%.2f so far.", seat.id, referee.ledger.cost)
+        for event in referee.events or ():
+            announcer.send(event, without_store)
         if referee.unpriced is not None:
             self._no_price(referee.unpriced)
         return result, without_store

@@ -5,7 +5,7 @@ import pytest
 from loopfuse.errors import ConfigError
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.verdict import MARK
-from tests.session.helpers import actions, call, exchange, step, user
+from tests.session.helpers import actions, call, exchange, step, until, user
 
 PRICES = {"small": {"input": 1000, "output": 2000}}
 
@@ -184,3 +184,14 @@ def test_a_costly_session_is_logged_once_and_goes_on(make, caplog):
     steps = [step(n, tokens=4000, model="small") for n in range(5)]
     assert set(actions(make(prices=PRICES).session("run"), steps)) == {"continue"}
     assert caplog.messages == ["Session 'run' has cost $12.00 so far."]
+
+
+def test_over_budget_sees_time_pass_and_sees_past_a_loops_stop(make, clock):
+    detector = make(budget={"seconds": 300})
+    idle, stuck = (detector.session(goal="Find the price") for _ in range(2))
+    stop = until("stop", stuck)
+    assert idle.over_budget() is stuck.over_budget() is None
+    clock.now += 300
+    assert "budget.seconds" in stuck.over_budget().reason
+    assert stuck.verdict == stop
+    assert idle.over_budget() == idle.check(call(1))

@@ -291,7 +291,7 @@ def test_a_hammered_tool_can_rest_instead_of_ending_the_run(make, clock):
     assert sum("resting for 30 s" in verdict.message for verdict in verdicts) == 1
     clock.now += 20
     assert "resting for 10 s" in session.check(SEARCH).message
-    assert session.check(call(1)).action == "continue"
+    assert session.check(call(1)).action == session.observe(step(1)).action == "continue"
     clock.now += 10
     assert session.check(SEARCH).action == session.observe(STUCK).action == "continue"
     assert until("stop", session, step(1)).kind == "repeat"
