@@ -47,6 +47,8 @@ class Story:
     """Step and evidence. A long run has the highest of each stretch."""
     held: list[tuple[int, int]]
     """The first and last steps of each stretch that a stop would have cut."""
+    labelled: tuple[tuple[int, int], ...]
+    """The same for the stretches that are labelled as loops, where labels were read."""
     alarms: list[Verdict]
     """The first nudges and stops."""
     nearby: list[Glance]
@@ -56,7 +58,7 @@ class Story:
 
 def tell(scanned: Scanned) -> Story:
     """The story around a run's stop, or else its first nudge, or else its highest evidence."""
-    steps, verdicts = scanned.run.steps, scanned.verdicts
+    steps, verdicts, label = scanned.run.steps, scanned.verdicts, scanned.run.label
     judged = {n: verdict for n, verdict in enumerate(verdicts, 1) if not scanned.is_held(n)}
     focus = scanned.stop_step or scanned.nudge_step
     focus = focus or max(judged, key=lambda n: (judged[n].score, n))
@@ -86,6 +88,7 @@ def tell(scanned: Scanned) -> Story:
         goal=excerpt(_clip(next(prompts, ""), 300), 310),
         curve=_thinned([(n, each.score) for n, each in judged.items()]),
         held=_gaps([*judged, len(steps) + 1])[:_MOST_POINTS],
+        labelled=label.spans[:_MOST_POINTS] if label else (),
         alarms=alarms[:_MOST_ALARMS],
         nearby=[glance(n) for n in range(max(last - _NEARBY, 0) + 1, last + 1)],
         cards=[card(n) for n in [*earlier[1 - _SIDE_BY_SIDE :], focus]],

@@ -23,13 +23,14 @@ class Row:
     kind: Kind | None
     saved: Saving
     story: Story | None
+    mistake: str
 
 
 class Summary:
     """Keeps the ``most`` flagged runs with the most tokens after a stop, or all for ``None``."""
 
     def __init__(self, most: int | None = PAGE_ROWS, *, stories: bool = True) -> None:
-        self.runs = self.steps = self.stopped = self.unreadable = 0
+        self.runs = self.steps = self.listed = self.stopped = self.unreadable = 0
         self.kinds: Counter[Kind] = Counter()
         self.saved = Saving()
         self._most = most
@@ -45,23 +46,26 @@ class Summary:
         """The most wasteful first."""
         return [row for _, row in sorted(self._heap, reverse=True)]
 
-    def add(self, scanned: Scanned) -> None:
+    def add(self, scanned: Scanned, mistake: str = "") -> None:
+        """A run with a ``mistake``, such as "missed", is listed first, flagged or not."""
         steps, kind, saved = len(scanned.verdicts), scanned.kind, scanned.saved
         self.runs += 1
         self.steps += steps
-        if kind is None:
+        if not (kind or mistake):
             return
         nudge, stop = scanned.nudge_step, scanned.stop_step
-        self.kinds[kind] += 1
+        self.listed += 1
+        self.kinds.update([kind] if kind else [])
         self.stopped += stop is not None
         self.saved += saved
-        rank = (saved.tokens, saved.steps, stop is not None, steps - (nudge or steps), -self.runs)
+        waste = (saved.tokens, saved.steps, stop is not None, steps - (nudge or steps))
+        rank = (bool(mistake), *waste, -self.runs)
         if len(self._heap) == self._most:
             if rank < self._heap[0][0]:
                 return
             heapq.heappop(self._heap)
         story = tell(scanned) if self._stories else None
-        row = Row(shown_id(scanned.run.id), steps, nudge, stop, kind, saved, story)
+        row = Row(shown_id(scanned.run.id), steps, nudge, stop, kind, saved, story, mistake)
         heapq.heappush(self._heap, (rank, row))
 
 
