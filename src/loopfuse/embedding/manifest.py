@@ -66,7 +66,8 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @property
     def id(self) -> str:
-        return f"{self.name}-{xxhash.xxh32_hexdigest(msgspec.json.encode((_RECIPE, self)))}"
+        content = msgspec.json.encode((_RECIPE, self), order="deterministic")
+        return f"{self.name}-{xxhash.xxh32_hexdigest(content)}"
 
 
 def shipped_models() -> list[str]:
