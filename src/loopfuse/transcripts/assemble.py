@@ -7,22 +7,16 @@ from dataclasses import dataclass, field
 from loopfuse.errors import InputError
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import is_ours
-from loopfuse.transcripts.dialects import Dialect, any_dialect, read_message
 from loopfuse.transcripts.events import Event, Prompt
 from loopfuse.transcripts.limits import MAX_CALLS
 from loopfuse.transcripts.message import Call, Message, Result
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.transcripts.values import fields, name_of, parsed
+from loopfuse.transcripts.values import parsed
 from loopfuse.transcripts.written import find_action, find_outputs
 
 _PLACEHOLDER = re.compile(r"\[\w{1,8} [0-9a-f]{12}\]")
 _TAG = re.compile(r"\s{0,8}<([\w-]{1,64})>")
-
-NOTHING_KNOWN = (
-    "none of these are messages: expected OpenAI, Anthropic, Gemini or LangChain messages, "
-    'such as {"role": "assistant", "content": "..."}'
-)
 
 
 @dataclass(slots=True)
@@ -33,26 +27,31 @@ class Turn:
     results: dict[int, Result] = field(default_factory=dict)
 
     def event(self, *, strict: bool = False) -> Event:
-        message = self.message
+        if self.message.role == "reply":
+            return self.step(strict=strict)
+        return Prompt(self.message.text, self._time(strict), self.message.speaker)
+
+    def _time(self, strict: bool) -> float | None:
         try:
-            time = read_time(message.time)
+            return read_time(self.message.time)
         except InputError:
             if strict:
                 raise
-            time = None
-        if message.role != "reply":
-            return Prompt(message.text, time, message.speaker)
+            return None
+
+    def step(self, *, strict: bool = False) -> Step:
+        message = self.message
         if strict and len(message.calls) > MAX_CALLS:
             raise InputError(f"a step has over {MAX_CALLS:,} tool calls, which is the limit")
         calls = message.calls[:MAX_CALLS]
         text = "\n".join(message.thoughts + message.texts)
         if not calls and (action := find_action(message.text)) and action.sure:
-            text, calls = "\n".join([*message.thoughts, action.thought]), action.calls
+            text, calls = "\n".join([*message.thoughts, action.thought]).strip(), action.calls
         return Step(
             text=text,
             calls=[_tool_call(call, self.results.get(n)) for n, call in enumerate(calls)],
             id=message.id,
-            time=time,
+            time=self._time(strict),
             usage=read_usage(message.usage),
             model=message.model,
             speaker=message.speaker,
@@ -81,11 +80,10 @@ class Assembler:
                 self._add_result(result)
             if message.role == "user":
                 self._add_user(message)
-            if message.role != "other":
-                self._before = message
+            self._before = message
 
     @property
-    def unfinished(self) -> bool:
+    def waits(self) -> bool:
         """Whether the last turn is a reply that still waits for something."""
         reply = self._reply
         if reply is None:
@@ -93,10 +91,7 @@ class Assembler:
         message = reply.message
         if message.calls:
             return len(reply.results) < min(len(message.calls), MAX_CALLS)
-        if message is not self._before and self._before.role != "reply":
-            return False
-        is_lead = self._before.piece == "lead"
-        return is_lead or self._actions_unmarked or find_action(message.text) is not None
+        return self._actions_unmarked or find_action(message.text) is not None
 
     def _add_reply(self, message: Message) -> None:
         if self._reply and message.joins(self._before):
@@ -154,7 +149,7 @@ class Assembler:
             for output in outputs:
                 self._add_result(Result(output))
         else:
-            self._reply = None
+            self._reply, self._actions_unmarked = None, False
             self.turns.append(Turn(message))
 
     def _outputs_in(self, text: str) -> list[str]:
@@ -181,18 +176,3 @@ def assemble(messages: Iterable[Message], *, strict: bool = True) -> list[Event]
             turn.message.id = None
         ids.add(turn.message.id)
     return [turn.event(strict=strict) for turn in turns]
-
-
-def read_all(sources: Iterable[object], dialect: Dialect = any_dialect) -> list[Message]:
-    """The messages of a file, where one that is left out would shift the numbers of the steps."""
-    messages = []
-    for number, raw in enumerate(sources, 1):
-        message = read_message(raw, dialect)
-        if message is None:
-            role = name_of(fields(raw).get("role"))
-            cause = f"has the unknown role {role[:40]!r}" if role else "is not a known message"
-            raise InputError(f"message {number} {cause}")
-        if message.problem:
-            raise InputError(f"message {number}: {message.problem}")
-        messages.append(message)
-    return messages

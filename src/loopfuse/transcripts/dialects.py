@@ -1,10 +1,11 @@
 """Which provider a message comes from. One list may mix them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from loopfuse.errors import InputError
 from loopfuse.transcripts.formats import chat, gemini, langchain, responses
 from loopfuse.transcripts.message import Message
-from loopfuse.transcripts.values import Fields, fields, first
+from loopfuse.transcripts.values import Fields, fields, first, name_of
 
 Dialect = Callable[[Fields], Message | None]
 
@@ -39,3 +40,19 @@ def read_message(raw: object, dialect: Dialect = any_dialect) -> Message | None:
     if message is not None:
         message.time = first(source, "timestamp", "created_at", "created")
     return message
+
+
+def read_or_refuse(raw: object, dialect: Dialect = any_dialect, name: str = "a message") -> Message:
+    """A message of a file, where leaving one out would shift the numbers of the steps."""
+    message = read_message(raw, dialect)
+    if message is None:
+        role = name_of(fields(raw).get("role"))
+        cause = f"has the unknown role {role[:40]!r}" if role else "is in no known format"
+        raise InputError(f"{name} {cause}")
+    if message.problem:
+        raise InputError(f"{name}: {message.problem}")
+    return message
+
+
+def read_all(sources: Iterable[object], dialect: Dialect = any_dialect) -> list[Message]:
+    return [read_or_refuse(raw, dialect, f"message {n}") for n, raw in enumerate(sources, 1)]

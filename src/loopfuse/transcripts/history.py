@@ -6,7 +6,6 @@ from typing import Any
 import xxhash
 
 from loopfuse.errors import InputError
-from loopfuse.transcripts.assemble import NOTHING_KNOWN
 from loopfuse.transcripts.dialects import read_message
 from loopfuse.transcripts.message import Message
 from loopfuse.transcripts.values import as_text, first, items
@@ -31,7 +30,10 @@ class History:
         self._said: dict[int, int | None] = {}
         self.length = len(messages)
         if messages and all(self[n] is _UNKNOWN for n in reversed(range(self.length))):
-            raise InputError(NOTHING_KNOWN)
+            raise InputError(
+                "found no message: expected a list of OpenAI, Anthropic, Gemini or LangChain "
+                'messages, such as {"role": "assistant", "content": "..."}'
+            )
 
     def __getitem__(self, position: int) -> Message:
         message = self._read.get(position)
@@ -43,8 +45,8 @@ class History:
             self._read[position] = message
         return message
 
-    def since(self, start: int) -> list[Message]:
-        return [self[position] for position in range(start, self.length)]
+    def between(self, start: int, end: int) -> list[Message]:
+        return [self[position] for position in range(start, end)]
 
     def said(self, position: int) -> int | None:
         """A digest of the reply here, from what stays when callers convert it or cut it down."""
@@ -54,11 +56,15 @@ class History:
         if 0 <= position < self.length and (message := self[position]).role == "reply":
             if message.calls and (call := message.calls[-1]).id:
                 said = digest(f"{call.id} {call.name} {as_text(call.arguments)}")
-            elif message.calls or message.piece != "lead":
+            elif message.piece != "lead" or self._is_left_alone(position):
                 calls = (f"{call.name} {as_text(call.arguments)}" for call in message.calls)
                 said = digest(" ".join([*message.texts, *calls]))
         self._said[position] = said
         return said
+
+    def _is_left_alone(self, position: int) -> bool:
+        """Whether the reply that this item leads into never came."""
+        return position + 1 < self.length and not self[position + 1].joins(self[position])
 
     def context(self, position: int) -> int:
         """A digest of what else tells this reply from its repeats. Callers may edit all of it."""

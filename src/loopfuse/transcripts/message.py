@@ -68,6 +68,11 @@ class Message:
         self.usage = other.usage or self.usage
         self.model = self.model or other.model
         self.problem = self.problem or other.problem
+        self.piece = self.piece and other.piece
+
+
+#: A run's own id, if it has one, and its messages.
+Conversation = tuple[str | None, list[Message]]
 
 
 def start(role: object) -> Message | None:

@@ -3,27 +3,45 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from loopfuse.errors import InputError
-from loopfuse.transcripts import limits
-from loopfuse.transcripts.assemble import assemble, read_all
-from loopfuse.transcripts.dialects import DIALECTS, any_dialect, read_message
+from loopfuse.transcripts import limits, spans
+from loopfuse.transcripts.assemble import assemble
+from loopfuse.transcripts.dialects import DIALECTS, any_dialect, read_all, read_message
 from loopfuse.transcripts.events import Run
 from loopfuse.transcripts.files import STDIN, Record, find_files, read_records
-from loopfuse.transcripts.formats import labelled
-from loopfuse.transcripts.message import Message
-from loopfuse.transcripts.values import Fields, fields, name_of
+from loopfuse.transcripts.formats import (
+    atif,
+    claude_code,
+    codex,
+    labelled,
+    mini_swe_agent,
+    openinference,
+    otel,
+    swe_agent,
+)
+from loopfuse.transcripts.message import Conversation
+from loopfuse.transcripts.values import Fields, fields
 
-#: A run's own id, if it has one, and its messages.
-Conversation = tuple[str | None, list[Message]]
 _Matches = Callable[[Fields], bool]
 
 #: Formats in which one JSON value holds a whole run.
-_DOCUMENTS: dict[str, tuple[_Matches, Callable[[Fields], Iterable[Conversation]]]] = {}
+_DOCUMENTS: dict[str, tuple[_Matches, Callable[[Fields], Iterable[Conversation]]]] = {
+    "atif": (atif.matches, atif.read),
+    "swe-agent": (swe_agent.matches, swe_agent.read),
+    "mini-swe-agent": (mini_swe_agent.matches, mini_swe_agent.read),
+}
 #: Formats in which a run is spread over the values of a file.
-_LOGS: dict[str, tuple[_Matches, Callable[[list[Fields]], Iterable[Conversation]]]] = {}
+_LOGS: dict[str, tuple[_Matches, Callable[[list[Fields]], Iterable[Conversation]]]] = {
+    "claude-code": (claude_code.matches, claude_code.read),
+    "codex": (codex.matches, codex.read),
+    "spans": (spans.matches, partial(spans.read, conventions=[openinference.read, otel.read])),
+    "otel": (spans.matches, partial(spans.read, conventions=[otel.read])),
+    "openinference": (spans.matches, partial(spans.read, conventions=[openinference.read])),
+}
 _MESSAGE_LOG = "messages"
 
 FORMATS = (*DIALECTS, *_DOCUMENTS, *_LOGS)
@@ -151,23 +169,19 @@ class _File:
         found = 0
         try:
             for own_id, messages in conversations:
-                run = Run("", assemble(messages))
+                run = Run(own_id or f"{self._name}:{line}{place}", assemble(messages))
                 if not run.steps:
                     continue
-                name = None if found else name_of(source.get("id"))
-                name = (
-                    name or own_id or f"{self._name}:{line}{place}" + (f"/{found}" if found else "")
-                )
-                run = replace(run, id=name, **labelled.describe(source))
-                if self._labels and not found:
-                    try:
-                        run = replace(
-                            run, label=labelled.read_label(source.get("label"), len(run.steps))
-                        )
-                    except InputError as error:
-                        yield self._error(line, str(error), place)
                 found += 1
-                yield run
+                if found > 1:  # A sub-agent, or another session of a log.
+                    yield run if own_id else replace(run, id=f"{run.id}/{found}")
+                    continue
+                run = labelled.described(run, source)
+                try:
+                    yield labelled.with_label(run, source) if self._labels else run
+                except InputError as error:
+                    yield self._error(line, str(error), place)
+                    yield run
             if not found:
                 what = f"read as {self._format}, it " if self._format else ""
                 raise InputError(f"{what}has no steps: there is no model reply in it")

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 from loopfuse.errors import InputError
 
-_YEAR_2286 = 1e10
+#: The year 2286. A larger number is in a smaller unit.
+LATEST = 1e10
 _YEAR_FIRST = re.compile(r"\d{4}")
 
 
@@ -16,7 +17,7 @@ def read_time(value: object) -> float | None:
         return None
     try:
         return _seconds(value)
-    except (ValueError, OverflowError, TypeError, ArithmeticError, Warning):
+    except (ValueError, TypeError, ArithmeticError, Warning):
         shown = repr(value)[:60] if isinstance(value, str | float) else type(value).__name__
         raise InputError(
             f"the timestamp {shown} is unreadable or ambiguous; write it like 2026-01-31T09:30:00Z"
@@ -30,7 +31,7 @@ def _seconds(value: object) -> float:
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
     if isinstance(value, int | float) and not isinstance(value, bool):
         for unit in (1, 10**3, 10**6, 10**9):  # Seconds to nanoseconds: the size tells which.
-            if 0 <= value / unit < _YEAR_2286:
+            if 0 <= value / unit < LATEST:
                 return value / unit
     raise ValueError
 
@@ -52,8 +53,8 @@ def _parse_loosely(text: str) -> datetime:
     # Read twice, with opposite guesses: the two agree only if nothing was left to guess.
     day_first = not _YEAR_FIRST.match(text)
     with warnings.catch_warnings(action="error"):  # An unknown zone is only a warning.
-        one = parser.parse(text, datetime(2000, 1, 1))
-        other = parser.parse(text, datetime(2004, 3, 3), dayfirst=day_first)
+        one = parser.parse(text, default=datetime(2000, 1, 1))
+        other = parser.parse(text, default=datetime(2004, 3, 3), dayfirst=day_first)
     if one != other:
         raise ValueError
     return one

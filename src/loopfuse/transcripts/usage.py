@@ -6,6 +6,7 @@ from loopfuse.step import Usage
 from loopfuse.transcripts.values import Fields, fields, first
 
 _HOLDERS = ("usage_metadata", "usageMetadata", "usage")
+_CACHE_READ = ("cached_tokens", "cache_read", "cache_read_tokens", "cached_input_tokens")
 _SAMPLE = 4096
 
 
@@ -32,9 +33,6 @@ def read_usage(source: object) -> Usage | None:
     read = read or _count(first(cache, *_CACHE_READ))
     written = written or _count(first(cache, "cache_write_tokens", "cache_creation"))
     return _usage(sent, _count(received), read, written, usage.get("estimated") is True)
-
-
-_CACHE_READ = ("cached_tokens", "cache_read", "cache_read_tokens", "cached_input_tokens")
 
 
 def _gemini(usage: Fields) -> Usage | None:

@@ -7,9 +7,8 @@ from typing import Any
 
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.events import Event, Prompt
+from loopfuse.transcripts.times import LATEST
 from loopfuse.transcripts.values import json_safe, parsed
-
-_YEAR_2286 = 1e10
 
 
 def to_messages(events: Iterable[Event]) -> list[dict[str, Any]]:
@@ -36,15 +35,11 @@ def _step(step: Step, number: int) -> list[dict[str, Any]]:
         "content": step.text,
         "tool_calls": [_call(call_id, call) for call_id, call in pairs] or None,
         "id": step.id,
-        "usage": step.usage and step.usage.model_dump(exclude_defaults=True) | _counts(step),
+        "usage": step.usage and step.usage.model_dump(),
         "model": step.model,
     }
     answered = (pair for pair in pairs if pair[1].result is not None or pair[1].error)
     return [reply, *(_result(call_id, call) for call_id, call in answered)]
-
-
-def _counts(step: Step) -> dict[str, Any]:
-    return step.usage.model_dump(include={"input_tokens", "output_tokens"}) if step.usage else {}
 
 
 def _call(call_id: str | None, call: ToolCall) -> dict[str, Any]:
@@ -70,6 +65,6 @@ def _json(value: object) -> str:
 
 
 def _timestamp(time: float | None) -> str | None:
-    if time is None or not 0 <= time < _YEAR_2286:
+    if time is None or not 0 <= time < LATEST:
         return None
     return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")

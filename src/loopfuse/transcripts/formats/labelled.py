@@ -1,9 +1,9 @@
 """A message list, a request body, or loopfuse's own format: a run with its id and label."""
 
-from typing import Any
+from dataclasses import replace
 
 from loopfuse.errors import InputError
-from loopfuse.transcripts.events import Label
+from loopfuse.transcripts.events import Label, Run
 from loopfuse.transcripts.values import Fields, fields, flag, items, name_of
 
 _LISTS = ("messages", "contents", "input")
@@ -25,19 +25,24 @@ def holds_messages(record: Fields) -> bool:
     return any(key in record for key in _LISTS)
 
 
-def describe(record: Fields) -> dict[str, Any]:
-    """What a run says about itself, as fields of `Run`."""
+def described(run: Run, record: Fields) -> Run:
+    """The run with what its record says about it."""
     outcome = name_of(record.get("outcome"))
-    return {
-        "outcome": outcome and outcome.strip().lower(),
-        "source": name_of(record.get("source")),
-        "task_id": name_of(record.get("task_id")),
-    }
+    return replace(
+        run,
+        id=name_of(record.get("id")) or run.id,
+        outcome=outcome and outcome.strip().lower(),
+        source=name_of(record.get("source")),
+        task_id=name_of(record.get("task_id")),
+    )
 
 
-def read_label(raw: object, steps: int) -> Label | None:
-    if raw is None:
-        return None
+def with_label(run: Run, record: Fields) -> Run:
+    raw = record.get("label")
+    return run if raw is None else replace(run, label=_label(raw, len(run.steps)))
+
+
+def _label(raw: object, steps: int) -> Label:
     label = fields(raw)
     loop = flag(label.get("loop") if label else raw)
     if loop is None:
@@ -55,8 +60,4 @@ def read_label(raw: object, steps: int) -> Label | None:
 
 
 def _is_step(value: object) -> bool:
-    text = (name_of(value) or "").strip()
-    return (
-        len(text) < 10
-        and (text.removesuffix(".0") if isinstance(value, float) else text).isdecimal()
-    )
+    return type(value) in (int, float) and str(value).removesuffix(".0").isdecimal()

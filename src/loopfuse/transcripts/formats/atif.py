@@ -1,0 +1,50 @@
+"""ATIF, Harbor's Agent Trajectory Interchange Format. Sub-agents are runs of their own."""
+
+from collections.abc import Iterator
+
+from loopfuse.errors import InputError
+from loopfuse.transcripts.blocks import call, read_content, result_value
+from loopfuse.transcripts.message import Conversation, Message, Result, start
+from loopfuse.transcripts.values import Fields, as_text, fields, first, flag, items, name_of
+
+
+def matches(record: Fields) -> bool:
+    return (name_of(record.get("schema_version")) or "").upper().startswith("ATIF")
+
+
+def read(trajectory: Fields) -> Iterator[Conversation]:
+    model = name_of(fields(trajectory.get("agent")).get("model_name"))
+    steps = map(fields, items(trajectory.get("steps")))
+    messages = [_step(step, model) for step in steps if not step.get("is_copied_context")]
+    yield name_of(first(trajectory, "trajectory_id", "session_id")), messages
+    for inner in items(trajectory.get("subagent_trajectories")):
+        yield from read(fields(inner))
+
+
+def _step(step: Fields, model: str | None) -> Message:
+    message = start(step.get("source"))
+    if message is None:
+        raise InputError('the "source" of every step must be "system", "user" or "agent"')
+    message.time = step.get("timestamp")
+    read_content(message, step.get("message"))
+    if message.role != "reply":
+        return message
+    if thought := step.get("reasoning_content"):
+        message.thoughts = [as_text(thought)]
+    message.model = name_of(step.get("model_name")) or model
+    metrics = fields(step.get("metrics"))
+    written = fields(metrics.get("extra")).get("cache_creation_input_tokens")
+    message.usage = {**metrics, "cache_write_tokens": written}
+    message.calls = [
+        call(made.get("function_name"), made.get("arguments"), made.get("tool_call_id"))
+        for made in map(fields, items(step.get("tool_calls")))
+    ]
+    message.results = [
+        Result(
+            result_value(result.get("content")),
+            name_of(result.get("source_call_id")),
+            error=flag(first(fields(result.get("extra")), "tool_result_is_error", "is_error")),
+        )
+        for result in map(fields, items(fields(step.get("observation")).get("results")))
+    ]
+    return message

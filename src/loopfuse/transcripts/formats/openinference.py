@@ -1,0 +1,68 @@
+"""OpenInference attributes, whose lists are flattened into keys with indexes."""
+
+from typing import Any
+
+from loopfuse.transcripts.blocks import call, result_value
+from loopfuse.transcripts.dialects import read_all
+from loopfuse.transcripts.spans import Chat, ToolUse, one_reply
+from loopfuse.transcripts.values import Fields, first
+
+
+def read(span: Fields) -> Chat | ToolUse | None:
+    kind = str(span.get("openinference.span.kind")).upper()
+    if kind == "TOOL":
+        call_id = first(span, "tool.id", "tool_call.id")
+        output = span.get("output.value")
+        made = call(span.get("tool.name"), span.get("input.value"), call_id)
+        return ToolUse(made, None if output is None else result_value(output))
+    if kind != "LLM":
+        return None
+    usage = {
+        "input_tokens": span.get("llm.token_count.prompt"),
+        "output_tokens": span.get("llm.token_count.completion"),
+        "cache_read_tokens": span.get("llm.token_count.prompt_details.cache_read"),
+        "cache_write_tokens": span.get("llm.token_count.prompt_details.cache_write"),
+    }
+    inputs = read_all(_message(m, "user") for m in _listed(span, "llm.input_messages."))
+    outputs = read_all(_message(m, "assistant") for m in _listed(span, "llm.output_messages."))
+    return Chat(inputs, one_reply(outputs, usage, span.get("llm.model_name"), None))
+
+
+def _listed(source: Fields, prefix: str) -> list[dict[str, Any]]:
+    """The members of the list under a prefix, each with the rest of its keys."""
+    members: dict[int, dict[str, Any]] = {}
+    for key, value in source.items():
+        if key.startswith(prefix):
+            index, _, rest = key[len(prefix) :].partition(".")
+            if index.isdecimal() and len(index) < 10:
+                members.setdefault(int(index), {})[rest] = value
+    return [members[index] for index in sorted(members)]
+
+
+def _message(source: Fields, role: str) -> Fields:
+    """One message in the form of OpenAI chat."""
+    calls = [
+        {
+            "id": made.get("tool_call.id"),
+            "name": made.get("tool_call.function.name"),
+            "arguments": made.get("tool_call.function.arguments"),
+        }
+        for made in _listed(source, "message.tool_calls.")
+    ]
+    blocks = [
+        {
+            "type": block.get("message_content.type") or "text",
+            "text": block.get("message_content.text") or "",
+            "url": block.get("message_content.image.image.url"),
+        }
+        for block in _listed(source, "message.contents.")
+    ]
+    call_id = source.get("message.tool_call_id")
+    return {
+        # Anthropic's results are traced under the role of the user.
+        "role": "tool" if call_id else source.get("message.role") or role,
+        "content": source.get("message.content") or blocks or None,
+        "tool_calls": calls,
+        "tool_call_id": call_id,
+        "name": source.get("message.name"),
+    }
