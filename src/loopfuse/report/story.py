@@ -48,7 +48,7 @@ class Story:
     held: list[tuple[int, int]]
     """The first and last steps of each stretch that a stop would have cut."""
     labelled: tuple[tuple[int, int], ...]
-    """The same for the stretches that are labelled as loops, where labels were read."""
+    """The same for the stretches that are labelled as loops, if labels were read."""
     alarms: list[Verdict]
     """The first nudges and stops."""
     nearby: list[Glance]
