@@ -17,15 +17,18 @@ _LOWERS = {
     "new_reply",
     "new_result",
     "new_words",
+    "new_numbers",
     "news",
-    "grounded",
-    "same_tool_novelty",
+    "wrote",
+    "swapped",
+    "listed",
+    "other_result",
 }
-_EITHER_WAY = {"has_calls", "result_size"}
+_EITHER_WAY = {"action_size", "result_size"}
 _NEVER = 1e9
 _SETTINGS = {
     "objective": "binary",
-    "learning_rate": 0.06,
+    "learning_rate": 0.07,
     "max_depth": DEPTH,
     "num_leaves": 2**DEPTH,
     "min_data_in_leaf": 30,
@@ -38,17 +41,23 @@ _SETTINGS = {
     "seed": 0,
     "verbose": -1,
 }
-_TREES = 150
+_TREES = 300
+_REPLY_TREES = 120
 
 
 def fit(
-    signals: Sequence[str], inputs: NDArray[Any], redundant: NDArray[Any], weights: NDArray[Any]
+    signals: Sequence[str],
+    inputs: NDArray[Any],
+    redundant: NDArray[Any],
+    weights: NDArray[Any],
+    *,
+    replies: bool,
 ) -> Forest:
     directions = [-1 if name in _LOWERS else int(name not in _EITHER_WAY) for name in signals]
     booster = lightgbm.train(
         _SETTINGS | {"monotone_constraints": directions * 2},
         lightgbm.Dataset(inputs, redundant, weight=weights),
-        _TREES,
+        _REPLY_TREES if replies else _TREES,
     )
     forest = Forest([*signals, *(f"average {name}" for name in signals)], [], [], [])
     for tree in booster.dump_model()["tree_info"]:

@@ -1,12 +1,10 @@
 """What the judge concluded about a step, before it is put into words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from loopfuse.layers.chain import Chain
-from loopfuse.layers.counters import Counters
 from loopfuse.layers.fingerprint import Print
-from loopfuse.layers.novelty import Overlaps
+from loopfuse.measure import Measured
 from loopfuse.verdict import Action, Kind, Match
 
 _MOST_MATCHES = 6
@@ -28,21 +26,21 @@ class Finding:
     degraded: bool = False
 
 
-def kind_of(step: Print, chain: Chain, counters: Counters, period: int) -> Kind:
-    """The kind of loop that this step would be part of."""
-    if not step.calls:
-        return Kind.CHATTER
-    if period > 1 and chain.cycle_length > 1:
-        return Kind.CYCLE
-    if period:
-        return Kind.REPEAT
-    return Kind.ERROR_STREAK if counters.error_streak > 2 else Kind.REWORDED
+def describe(action: Action, score: float, found: Measured, window: Sequence[Print]) -> Finding:
+    finding = Finding(action, None, score, found.signals, degraded=found.degraded)
+    if action is not Action.CONTINUE:
+        step = found.seen.print
+        finding.kind = found.reading.kind
+        finding.evidence = () if finding.kind is Kind.DRIFT else _matches(found, window)
+        finding.count = found.breach.times or len(finding.evidence) + 1
+        finding.tool = ", ".join(dict.fromkeys(call.tool for call in step.calls))
+        finding.tried, finding.got = step.tried if step.calls else step.said, step.got
+    return finding
 
 
-def matches(
-    step: Print, window: Sequence[Print], overlaps: Overlaps, cosines: Mapping[int, float]
-) -> tuple[Match, ...]:
+def _matches(measured: Measured, window: Sequence[Print]) -> tuple[Match, ...]:
     """The earlier steps most like this one, in order."""
+    step, overlaps = measured.seen.print, measured.overlaps
     found = [
         Match(
             step=each.number,
@@ -50,7 +48,7 @@ def matches(
             same_result=each.result == step.result,
             action_overlap=round(action, 3),
             result_overlap=round(result, 3),
-            cosine=cosines.get(each.number),
+            cosine=measured.cosines.get(each.number),
         )
         for each, action, result in zip(window, overlaps.action, overlaps.result, strict=True)
         if bool(each.calls) == bool(step.calls)

@@ -1,11 +1,25 @@
 """The settings of loop detection itself: the ``[loops]`` and ``[tools.NAME]`` tables."""
 
+import json
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
+from loopfuse.packaged import MODELS
+
+THRESHOLDS_FILE = MODELS / "thresholds.json"
+_TUNED: dict[str, float] = json.loads(THRESHOLDS_FILE.read_bytes())
+
 Count = Annotated[int, Field(ge=2)]
 Cosine = Annotated[float, Field(gt=0, le=1)]
+_COUNTED_IN_THE_WINDOW = (
+    "same_state_within",
+    "same_arguments",
+    "same_result",
+    "max_failures",
+    "nudge_calls_per_minute",
+    "stop_calls_per_minute",
+)
 
 
 class Settings(BaseModel):
@@ -19,9 +33,9 @@ class Loops(Settings):
 
     window: Annotated[int, Field(ge=8, le=256)] = 32
     """How many earlier steps each step is compared with."""
-    nudge_at: PositiveFloat = 0.9
-    stop_at: PositiveFloat = 2.2
-    drain: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    nudge_at: PositiveFloat = _TUNED["nudge_at"]
+    stop_at: PositiveFloat = _TUNED["stop_at"]
+    drain: Annotated[float, Field(gt=0, lt=1)] = _TUNED["drain"]
     """Each step adds its chance of being redundant to the evidence, less this."""
     patience: PositiveInt = 2
     """Steps that an agent gets to recover between a nudge and a stop."""
@@ -51,6 +65,9 @@ class Loops(Settings):
     def _nudge_comes_first(self) -> Self:
         if self.stop_at < self.nudge_at:
             raise ValueError(f"stop_at ({self.stop_at}) is below nudge_at ({self.nudge_at})")
+        for name in _COUNTED_IN_THE_WINDOW:
+            if (getattr(self, name) or 0) > self.window:
+                raise ValueError(f"{name} is above window ({self.window}), so it can never be met")
         return self
 
 

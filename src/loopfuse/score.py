@@ -19,6 +19,7 @@ SCORER_FILE = MODELS / "scorer.json"
 DEPTH = 3
 _SPLITS = 2**DEPTH - 1
 _SMOOTHING = 0.35
+_UNKNOWN = 0.4
 
 
 class Forest(msgspec.Struct):
@@ -31,11 +32,11 @@ class Forest(msgspec.Struct):
 
 
 def with_averages(signals: Sequence[float], averages: bytes | None) -> Inputs:
+    """The signals and their moving averages. One that was not measured, NaN, keeps its average."""
     now = np.array(signals, np.float32)
-    if not averages:
-        return np.concatenate((now, now))
-    before = np.frombuffer(averages, np.float32)
-    return np.concatenate((now, before + (now - before) * np.float32(_SMOOTHING)))
+    before = np.frombuffer(averages, np.float32) if averages else np.nan_to_num(now, nan=_UNKNOWN)
+    np.copyto(now, before, where=now != now)
+    return np.concatenate((now, before + (now - before) * _SMOOTHING))
 
 
 def _compile(forest: Forest) -> Callable[[Inputs], float]:

@@ -7,12 +7,14 @@ import numpy as np
 from msgspec import msgpack
 
 from loopfuse.embedding.index import RollingIndex, Vector
-from loopfuse.layers.fingerprint import Marks, Print
+from loopfuse.layers.drift import Stray
+from loopfuse.layers.fingerprint import Print
+from loopfuse.layers.marks import Marks
 from loopfuse.layers.waiting import Wait
 from loopfuse.policy import Standing
 
 #: Vectors kept per session.
-_VECTORS = 32
+_VECTORS = 16
 
 
 class Head(msgspec.Struct):
@@ -24,9 +26,7 @@ class Head(msgspec.Struct):
     """Moving averages of the signals, for each part of the scorer."""
     slots: list[int] = []
     """Where each step of the window is stored, oldest first."""
-    turn_steps: int = 0
-    off_goal: int = 0
-    """Samples in a row that were far from the goal."""
+    stray: Stray = msgspec.field(default_factory=Stray)
     similar_replies: int = 0
     heard: list[int] = []
     """Hashes of the first and the latest user messages."""
@@ -40,8 +40,11 @@ class Goal(msgspec.Struct):
     text: str = ""
     times_asked: int = 0
     words: bytes = b""
+    topic: bytes = b""
+    """Those of the words that are long enough to mean something."""
     listed: bytes = b""
     """The words of the last result that later actions were picked from."""
+    vector: bytes = b""
 
 
 class Trail:
@@ -64,6 +67,15 @@ class Trail:
     def _set_goal(self, goal: Goal) -> None:
         self._goal = goal
         self.known: Marks = np.sort(np.frombuffer(goal.words + goal.listed, np.uint32))
+        self.topic: Marks = np.frombuffer(goal.topic, np.uint32)
+        self.goal_vector: Vector | None = (
+            np.frombuffer(goal.vector, np.float32) if goal.vector else None
+        )
+
+    def set_goal_vector(self, vector: Vector | None) -> None:
+        data = b"" if vector is None else vector.tobytes()
+        if data != self._goal.vector:
+            self.goal = msgspec.structs.replace(self._goal, vector=data)
 
     def remember(self, step: Print, size: int) -> None:
         slots = self.head.slots
@@ -81,16 +93,17 @@ class Trail:
         self.window = []
 
     def add_vector(self, key: int, vector: Vector) -> None:
-        self._dirty.add(f"v{self._index_for(vector).add(key, vector)}")
+        self._dirty.add(f"v{self.index_for(len(vector)).add(key, vector)}")
 
     def forget_vectors(self) -> None:
         if self.index is not None:
             self._dirty.update(f"v{slot}" for slot in range(len(self.index.keys)))
         self.index = None
+        self.set_goal_vector(None)
 
-    def _index_for(self, vector: Vector) -> RollingIndex:
-        if self.index is None:
-            self.index = RollingIndex(len(vector), _VECTORS)
+    def index_for(self, dimension: int) -> RollingIndex:
+        if self.index is None or self.index.dimension != dimension:
+            self.index = RollingIndex(dimension, _VECTORS)
         return self.index
 
     def changes(self) -> dict[str, bytes]:
@@ -129,7 +142,5 @@ class Trail:
             else:
                 turn, key, values = msgpack.decode(data, type=tuple[int, int, bytes])
                 vector = np.frombuffer(values, np.float32)
-                if self.index is not None and self.index.dimension != len(vector):
-                    self.index = None
-                self._index_for(vector).put(turn, key, vector)
+                self.index_for(len(vector)).put(turn, key, vector)
         self.window = [steps[slot] for slot in self.head.slots]

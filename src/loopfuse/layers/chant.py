@@ -6,7 +6,7 @@ from loopfuse.layers.text import encode, excerpt
 
 # (bytes of prose, repeats): the shorter the stretch, the more often it must repeat itself.
 _SCALES = ((320, 16), (800, 10), (2400, 8), (8000, 6))
-_LONGEST = _SCALES[-1][0]
+_LONGEST, FEWEST_REPEATS = _SCALES[-1]
 _STRIDE = 64
 _PROBE = 12
 #: Of a huge piece of text, only the end is searched: a chant does not stop by itself.

@@ -7,7 +7,6 @@ from loopfuse.layers.fingerprint import Print
 
 
 class Counters(NamedTuple):
-    has_calls: float
     failed: float
     empty: float
     """1 if the result is blank or says that there is nothing."""
@@ -30,7 +29,7 @@ def measure(step: Print, window: Sequence[Print]) -> Counters:
                 if not each.failed:
                     break
                 errors += 1
-    return Counters(bool(step.calls), step.failed, step.empty, errors, fruitless)
+    return Counters(step.failed, step.empty, errors, fruitless)
 
 
 def calls_per_minute(step: Print, window: Sequence[Print]) -> int:

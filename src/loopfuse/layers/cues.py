@@ -18,6 +18,7 @@ _FAILURE = re.compile(
     r"error\b|exception\b|not found|no such |does(?: not|n't) exist|could(?: not|n't)|can't"
     r"|(?:exit|return) ?(?:code|status)?\W{1,3}[1-9]"
 )
+_EXIT_ZERO = re.compile(r"(?:exit|return)[ _]?(?:code|status)\W{1,3}0\b")
 _FAILURE_WIDE = re.compile(
     "오류|에러|실패|거부|수 없|않습니다|초과|エラー|失敗|できません|拒否|無効|不正|タイムアウト"
     "|错误|失败|无法|拒绝|异常|超时|无效|不存在|抱歉|錯誤|無法"
@@ -46,10 +47,24 @@ _WAITING_COMMAND = re.compile(
 _SAYS_WAIT = re.compile(
     r"\b(?:wait|back(?:ing)?.?off|paus)|기다|대기|待[ちっつ機]|等[待一几\d]|稍等"
 )
-_NUMBERS = "two three four five six seven eight nine ten eleven twelve".split()
+_NUMBERS = [
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+]
 _COUNTS = {word: n for n, word in enumerate(_NUMBERS, 2)}
 _COUNTS |= dict(zip("四五六七八九十", range(4, 11), strict=True))
-_COUNTS |= dict(zip("네 다섯 여섯 일곱 여덟 아홉 열".split(), range(4, 11), strict=True))
+_COUNTS |= dict(
+    zip(["네", "다섯", "여섯", "일곱", "여덟", "아홉", "열"], range(4, 11), strict=True)
+)
 _COUNTS |= {"fifteen": 15, "twenty": 20, "thirty": 30, "fifty": 50, "hundred": 100}
 _COUNTS |= {"二十": 20, "三十": 30, "五十": 50, "百": 100, "스무": 20}
 _TIMES = re.compile(
@@ -66,6 +81,8 @@ def edges(result: str) -> str:
 def looks_failed(ends: str, words: list[bytes]) -> bool:
     if _FAILURE_WORDS.isdisjoint(words) and not _FAILURE.search(ends):
         return not ends.isascii() and _FAILURE_WIDE.search(ends) is not None
+    if _EXIT_ZERO.search(ends):
+        return False
     if not _NOT_A_FAILURE.search(ends):
         return True
     rest = _NOT_A_FAILURE.sub("", ends)

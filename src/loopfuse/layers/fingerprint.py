@@ -1,14 +1,15 @@
 """Reduce a step, once, to the hashes and short excerpts that every other layer works from."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from zlib import crc32
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from loopfuse.layers import cues
+from loopfuse.layers import cues, marks
+from loopfuse.layers.marks import Marks
 from loopfuse.layers.masks import is_volatile_key, mask
 from loopfuse.layers.text import MAX_CHARS, as_text, bounded, digest, excerpt, leaves, split
 from loopfuse.step import ToolCall
@@ -16,16 +17,8 @@ from loopfuse.verdict import MARK
 
 #: Calls of one step that are read; a step with more is judged on these.
 MAX_CALLS = 256
-_EXCERPT = 160
-
-Marks = NDArray[np.uint32]
-
-# A mark is the 30-bit hash of a word or word pair, under two bits that say where it stood.
-ACTION, REPLY, RESULT, PAIRS = range(4)
-CHANNEL_BITS = 30
-HASH = (1 << CHANNEL_BITS) - 1
-_CHANNELS = np.arange(4, dtype=np.uint32) << CHANNEL_BITS
-_MOST_MARKS = (192, 128, 384, 768)
+EXCERPT = 160
+_SIZES = struct.Struct(f"{marks.CHANNELS}H")
 
 
 class Call(msgspec.Struct, array_like=True, gc=False):
@@ -54,15 +47,24 @@ class Print(msgspec.Struct, array_like=True, gc=False):
     gist: int
     """Hash of the result without the words that echo the arguments."""
     marks: bytes
-    """Sorted marks of the four channels."""
-    sizes: tuple[int, ...]
-    """How many marks each channel has."""
+    sizes: bytes
+    """How many marks each channel has, as 16-bit numbers."""
     tried: str
     said: str
     got: str
     failed: bool
     empty: bool
     sleeps: bool
+
+    @property
+    def attempt(self) -> str:
+        """What was tried: the arguments, or the reply where there was no call."""
+        return (self.tried or self.calls[0].tool) if self.calls else self.said
+
+    def result_words(self) -> Marks:
+        own = np.frombuffer(self.marks, np.uint32)
+        start, end = own.searchsorted(marks.TAGS[marks.RESULT : marks.RESULT + 2])
+        return own[start:end] & marks.HASH
 
 
 @dataclass(slots=True)
@@ -71,6 +73,7 @@ class Seen:
 
     print: Print
     marks: Marks
+    sizes: list[int]
     result: str
     blocked: bool
     """Every call was refused by the tool guard."""
@@ -123,7 +126,9 @@ def fingerprint(
         else:
             failed += bool(call.error)
         empty += not result or cues.looks_empty(result)
-        reduced = Call(excerpt(call.name, _EXCERPT), exact, loose, digest(result), excerpt(whole, _EXCERPT))
+        reduced = Call(
+            excerpt(call.name, EXCERPT), exact, loose, digest(result), excerpt(whole, EXCERPT)
+        )
         if ours and not answer:
             blocked += 1
             # It was refused because its result is known, so it stands for that result.
@@ -145,8 +150,8 @@ def fingerprint(
     else:  # With no call, the reply is both what was tried and what came of it.
         action_words = reply_words = result_words = told = split(mask(text))
         reply = crc32(b" ".join(told))
-    marks, sizes = _marks(action_words, reply_words, result_words, told)
-    said = excerpt(text, _EXCERPT if calls else 3 * _EXCERPT)
+    own, sizes = marks.of_step(action_words, reply_words, result_words, told)
+    said = excerpt(text, EXCERPT if calls else 3 * EXCERPT)
     made = Print(
         number=number,
         time=time,
@@ -155,49 +160,18 @@ def fingerprint(
         loose=_total([call.loose for call in reduced_calls]) or reply,
         result=_total([call.result for call in reduced_calls]) or reply,
         gist=crc32(b" ".join(told)),
-        marks=marks.tobytes(),
-        sizes=sizes,
-        tried=excerpt(arguments, _EXCERPT),
+        marks=own.tobytes(),
+        sizes=_SIZES.pack(*sizes),
+        tried=excerpt(arguments, EXCERPT),
         said=said,
-        got=reduced_calls[0].got if len(calls) == 1 else excerpt(result, _EXCERPT),
+        got=reduced_calls[0].got if len(calls) == 1 else excerpt(result, EXCERPT),
         failed=2 * failed > len(calls),
         empty=2 * empty > len(calls) if calls else not told,
         sleeps=sleeps,
     )
-    return Seen(made, marks, result, 0 < len(calls) == blocked, 0 < len(calls) == unanswered)
+    return Seen(made, own, sizes, result, 0 < len(calls) == blocked, 0 < len(calls) == unanswered)
 
 
 def _total(hashes: list[int]) -> int:
     """Combine hashes so that their order does not matter."""
     return sum(hashes) % (1 << 63)
-
-
-def word_marks(words: list[bytes]) -> Marks:
-    """The sorted marks of some words, in no channel."""
-    return np.unique(np.fromiter(map(crc32, words), np.uint32, len(words)) & HASH)
-
-
-def result_words(step: Print) -> Marks:
-    start = step.sizes[ACTION] + step.sizes[REPLY]
-    return np.frombuffer(step.marks, np.uint32)[start : start + step.sizes[RESULT]] & HASH
-
-
-def _marks(*channels: list[bytes]) -> tuple[Marks, tuple[int, ...]]:
-    lengths = [len(words) for words in channels]
-    action, reply, result, told = channels
-    marks = np.fromiter(map(crc32, action + reply + result + told), np.uint32, sum(lengths))
-    if len(told) > 1:
-        pairs = marks[-len(told) :]
-        pairs[1:] += pairs[:-1] * np.uint32(0x9E3779B1)
-    marks &= np.uint32(HASH)
-    marks |= _CHANNELS.repeat(lengths)
-    marks.sort()
-    first = np.ones(len(marks), bool)
-    np.not_equal(marks[1:], marks[:-1], out=first[1:])
-    marks = marks[first]
-    starts = [*marks.searchsorted(_CHANNELS).tolist(), len(marks)]
-    sizes = tuple([min(starts[n + 1] - starts[n], _MOST_MARKS[n]) for n in range(4)])
-    if sum(sizes) < len(marks):
-        # The lowest hashes are a fair sample, and the same sample of the same words.
-        marks = np.concatenate([marks[starts[n] : starts[n] + sizes[n]] for n in range(4)])
-    return marks, sizes

@@ -3,25 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from loopfuse.layers.fingerprint import (
+from loopfuse.layers.fingerprint import Print, Seen
+from loopfuse.layers.marks import (
     ACTION,
-    CHANNEL_BITS,
+    CHANNELS,
+    NUMBERS,
     PAIRS,
     REPLY,
     RESULT,
+    TAGS,
     Marks,
-    Print,
-    Seen,
+    Places,
+    among,
+    find,
 )
 
 #: An action with more new words than this was written, not picked from a list.
 _MOST_LISTED = 12
+#: How far back a run of attempts at one thing is counted.
+RECENT = 7
+_USUAL_NEW_REPLY = 0.25
 
 
 class Novelty(NamedTuple):
@@ -32,11 +38,19 @@ class Novelty(NamedTuple):
     """Share of the result's word pairs that are new, leaving out echoes of the arguments."""
     new_words: float
     """Share of the result's single words that are new."""
+    new_numbers: float
     news: float
-    """How many word pairs are new, on a log scale."""
+    """How many word pairs are new. Like the sizes, on a log scale."""
+    action_size: float
     result_size: float
-    grounded: float
-    """Share of the action's new words that come from the goal or a result: a list being worked."""
+    reread: float
+    """A long result that was all seen before."""
+    wrote: float
+    """A new action that worked."""
+    swapped: float
+    """The action is an earlier one with some words exchanged for new ones."""
+    listed: float
+    """And those come from the goal or a result: the agent is working through a list."""
     action_overlap: float
     """The most wording shared with one earlier action."""
     reply_overlap: float
@@ -45,8 +59,12 @@ class Novelty(NamedTuple):
     """The most that one earlier step shares in action and result together."""
     alike: float
     """The sum of that over the window."""
-    same_tool_novelty: float
-    """How far the result is from what the most similar earlier action gave."""
+    other_result: float
+    """How far the result is from what the most similar action gave."""
+    tries: float
+    """Recent steps with a similar action."""
+    dead_ends: float
+    """Recent steps that failed, or found nothing, in the same way."""
 
 
 @dataclass(slots=True)
@@ -55,86 +73,83 @@ class Overlaps:
 
     action: list[float]
     result: list[float]
-    source: int | None
+    source: int | None = None
     """Where in the window the action's new words came from."""
+    grounded: float = 0.0
+    """Share of the action's new words that were met before, in the goal or a result."""
+
+
+def ramp(value: float, low: float, high: float) -> float:
+    """From 0 at ``low`` to 1 at ``high``."""
+    return 0.0 if value <= low else 1.0 if value >= high else (value - low) / (high - low)
 
 
 def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty, Overlaps]:
-    """``known`` holds the words of the goal, and of lists that have left the window."""
-    marks, sizes = seen.marks, seen.print.sizes
+    """``known`` holds the words of the goal, and of a list that may have left the window."""
+    step, marks, sizes = seen.print, seen.marks, seen.sizes
     past = np.frombuffer(b"".join([each.marks for each in window]), np.uint32)
-    ends = np.array([*accumulate([len(each.marks) >> 2 for each in window])], np.intp)
-    where, which = _find(past, marks)
-    cells = ends.searchsorted(where, "right") * 4 + (past[where] >> CHANNEL_BITS)
-    shared = np.bincount(cells, minlength=4 * len(window)).tolist()
+    theirs = np.frombuffer(b"".join([each.sizes for each in window]), np.uint16).astype(np.intp)
+    ends = theirs.cumsum()
+    where, which = find(past, marks) if len(marks) else (ends[:0], ends[:0])
+    shared = np.bincount(ends.searchsorted(where, "right"), minlength=len(ends))
+    either = (theirs - shared).reshape(-1, CHANNELS) + sizes
+    # Where neither has a word, as with two blank results, they are alike.
+    alike = (shared.reshape(-1, CHANNELS) + 1e-9) / (either + 1e-9)
+    actions, replies, _, results, _ = alike.T.tolist()
     unseen = np.ones(len(marks), bool)
-    unseen[which] = False
+    unseen.put(which, False)
     fresh = marks[unseen]
-    new = np.bincount(fresh >> CHANNEL_BITS, minlength=4).tolist()
+    starts = fresh.searchsorted(TAGS).tolist()
+    new = [*map(int.__sub__, starts[1:], starts)]
 
-    grounded, source = 0.0, None
-    if 0 < new[ACTION] <= _MOST_LISTED and seen.print.calls:
-        grounded, source = _grounding(fresh[: new[ACTION]], past, ends, known)
-
-    actions, results = [], []
-    reply = both = alike = nearest = 0.0
-    differs = 1.0
-    for at, each in enumerate(window):
-        common, theirs = shared[4 * at : 4 * at + 4], each.sizes
-        action = _overlap(common[ACTION], sizes[ACTION], theirs[ACTION])
-        result = _overlap(common[PAIRS], sizes[PAIRS], theirs[PAIRS])
-        if not sizes[PAIRS] and not theirs[PAIRS]:
-            result = 1.0
-        if common[REPLY]:
-            reply = max(reply, _overlap(common[REPLY], sizes[REPLY], theirs[REPLY]))
-        if action >= nearest:
-            nearest, differs = action, 1 - result
-        both = max(both, action * result)
-        alike += action * result
-        actions.append(action)
-        results.append(result)
+    overlaps = Overlaps(actions, results)
+    new_result = new[PAIRS] / (sizes[PAIRS] or 1)
+    result_size = math.log2(1 + sizes[PAIRS])
+    fruitless = step.failed or step.empty
+    closest = max(actions, default=0.0)
+    nearest = len(actions) - 1 - actions[::-1].index(closest) if window else None
+    swapped = listed = 0.0
+    if step.calls and 0 < new[ACTION] <= _MOST_LISTED and nearest is not None:
+        _ground(overlaps, fresh[: new[ACTION]], past, ends, known)
+        common = int(shared[nearest * CHANNELS])
+        added, dropped = sizes[ACTION] - common, int(theirs[nearest * CHANNELS]) - common
+        swapped = min(added, dropped) / max(added, dropped)
+        # Reading the same long text again is not excused by how it was asked for.
+        excused = 1 - (1 - new_result) * ramp(result_size, 4, 5.5)
+        listed = overlaps.grounded * ramp(swapped, 0, 0.5) * ramp(closest, 0.1, 0.3) * excused
+    together = [*map(mul, actions, results)]
+    tries = sum([ramp(action, 0.15, 0.6) for action in actions[-RECENT:]])
+    dead_ends = sum([ramp(result, 0.3, 0.8) for result in results[-RECENT:]]) if fruitless else 0
     novelty = Novelty(
-        new_action=new[ACTION] / max(sizes[ACTION], 1),
-        new_reply=new[REPLY] / sizes[REPLY] if sizes[REPLY] else 0.25,
-        new_result=new[PAIRS] / max(sizes[PAIRS], 1),
-        new_words=new[RESULT] / max(sizes[RESULT], 1),
+        new_action=new[ACTION] / (sizes[ACTION] or 1),
+        new_reply=new[REPLY] / sizes[REPLY] if sizes[REPLY] else _USUAL_NEW_REPLY,
+        new_result=new_result,
+        new_words=new[RESULT] / (sizes[RESULT] or 1),
+        new_numbers=min(new[NUMBERS], 3),
         news=math.log2(1 + new[PAIRS]),
-        result_size=math.log2(1 + sizes[PAIRS]),
-        grounded=grounded,
-        action_overlap=nearest,
-        reply_overlap=reply,
+        action_size=math.log2(1 + sizes[ACTION]),
+        result_size=result_size,
+        reread=(1 - new_result) ** 2 * ramp(result_size, 3, 5.5),
+        wrote=0.0 if fruitless else ramp(new[ACTION], 0, 6),
+        swapped=swapped,
+        listed=listed,
+        action_overlap=closest,
+        reply_overlap=max(replies, default=0.0) if sizes[REPLY] else 0.0,
         result_overlap=max(results, default=0.0),
-        step_overlap=both,
-        alike=alike,
-        same_tool_novelty=differs,
+        step_overlap=max(together, default=0.0),
+        alike=sum(together),
+        other_result=1.0 if nearest is None else 1 - results[nearest],
+        tries=tries * (1 - listed),
+        dead_ends=dead_ends * (1 - listed),
     )
-    return novelty, Overlaps(actions, results, source)
+    return novelty, overlaps
 
 
-def _overlap(common: int, ours: int, theirs: int) -> float:
-    return common / (ours + theirs - common) if common else 0.0
-
-
-def _find(past: Marks, marks: Marks) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Each place in ``past`` that holds one of the sorted ``marks``, and which one."""
-    # A table of the low bits rules out most of the past far faster than a search does.
-    table = np.zeros(1 << 16, bool)
-    table[marks.astype(np.uint16)] = True
-    maybe = table.take(past.astype(np.uint16)).nonzero()[0]
-    candidates = past[maybe]
-    which = marks.searchsorted(candidates)
-    found = marks.take(which, mode="clip") == candidates
-    return maybe[found], which[found]
-
-
-def _grounding(
-    words: Marks, past: Marks, ends: NDArray[np.intp], known: Marks
-) -> tuple[float, int | None]:
-    where, which = _find(past, words | np.uint32(RESULT << CHANNEL_BITS))
-    found = set(which.tolist())
-    if len(known):
-        found.update(
-            (known.take(known.searchsorted(words), mode="clip") == words).nonzero()[0].tolist()
-        )
-    source = int(ends.searchsorted(where[0], "right")) if len(where) else None
-    return len(found) / len(words), source
+def _ground(overlaps: Overlaps, words: Marks, past: Marks, ends: Places, known: Marks) -> None:
+    met = among(words, known)
+    if not met.all():
+        where, which = find(past, words | TAGS[RESULT])
+        met.put(which, True)
+        if len(where):
+            overlaps.source = int(ends.searchsorted(where[0], "right")) // CHANNELS
+    overlaps.grounded = np.count_nonzero(met) / len(words)

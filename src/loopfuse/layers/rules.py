@@ -11,7 +11,7 @@ from loopfuse.policy import Rule
 from loopfuse.verdict import Kind
 
 #: The occurrence of one action with one result that is nudged; two more, and it is stopped.
-NUDGE_AT_OCCURRENCE = 4
+_NUDGE_AT_OCCURRENCE = 4
 _ROOM = 2
 
 
@@ -31,7 +31,9 @@ def own_limit(step: Print, tools: Mapping[str, Tool]) -> int | None:
     return None if None in limits else min((limit for limit in limits if limit), default=None)
 
 
-def repeats(occurrence: int, limit: int) -> Breach:
+def repeats(occurrence: int, limit: int | None, *, unanswered: bool) -> Breach:
+    # Calls whose results we never see may each be bringing news, so they get twice the room.
+    limit = limit or _NUDGE_AT_OCCURRENCE * (2 if unanswered else 1)
     if occurrence < limit:
         return NO_BREACH
     rule = Rule.STOP_AFTER_NUDGE if occurrence >= limit + _ROOM else Rule.NUDGE

@@ -1,26 +1,165 @@
-"""True cosines between a step and the earlier ones, within a fixed budget of tokens."""
+"""What a step means: true cosines with earlier steps and the goal, for a fixed number of tokens."""
 
-from collections.abc import Sequence
+import math
 from typing import NamedTuple
 
 from loopfuse.embedding.encoder import Encoder
+from loopfuse.embedding.index import RollingIndex, Vector
+from loopfuse.layers.chain import Chain
 from loopfuse.layers.fingerprint import Print
-from loopfuse.layers.novelty import Novelty, Overlaps
+from loopfuse.layers.novelty import RECENT, Novelty, Overlaps, ramp
 from loopfuse.layers.text import digest
+from loopfuse.layers.tone import Probes
 from loopfuse.trail import Trail
+
+#: The most tokens embedded for one step, however long it is and whatever is left to catch up on.
+TOKENS_PER_STEP = 96
+_ARGUMENT_TOKENS = 20
+_THOUGHT_TOKENS = 18
+_REPLY_TOKENS = 44
+_GOAL_TOKENS = 32
+#: What a call of the model costs beyond its tokens.
+_TOKENS_PER_TEXT = 4
+_EARLIER_STEPS = 3
+_NOT_MEASURED = math.nan
 
 
 class Semantic(NamedTuple):
-    action_cosine: float = 0.0
+    """Closeness is a cosine on the model's own scale: 0 for unrelated texts, 1 for paraphrases."""
+
+    closeness: float = 0.0
+    """To the earlier attempt that means the most nearly the same."""
+    closeness_of_three: float = 0.0
+    reworded: float = 0.0
+    """Closeness beyond what the shared words account for."""
+    same_again: float = 0.0
+    """Closeness to an attempt that gave a similar result."""
+    close_tries: float = 0.0
+    """Recent attempts that are close."""
+    stale_tries: float = 0.0
+    """Recent attempts that are close and gave a similar result."""
+    on_goal: float = _NOT_MEASURED
+    retry: float = _NOT_MEASURED
+    idle: float = _NOT_MEASURED
 
 
-def measure(encoder: Encoder, trail: Trail, step: Print) -> tuple[Semantic, dict[int, float]]:
-    for each in (*trail.window[-1:], step):
-        text = each.tried if each.calls else each.said
-        if trail.index is None or digest(text) not in trail.index:
-            trail.add_vector(digest(text), encoder.embed(text, 32))
-    assert trail.index
-    found = trail.index.search(trail.index.vector(digest(text)))
-    keys = {each.number: digest(each.tried if each.calls else each.said) for each in trail.window}
-    cosines = {number: found[key] for number, key in keys.items() if key in found}
-    return Semantic(max(cosines.values(), default=0.0)), cosines
+def is_undecided(step: Print, window: list[Print], chain: Chain, new: Novelty) -> bool:
+    """The gate: the cheap layers settle exact repeats, and steps that plainly brought news."""
+    if chain.same_step or not any(bool(each.calls) == bool(step.calls) for each in window):
+        return False
+    if not step.calls:
+        return True
+    stale = new.new_result < 0.4 or step.failed or step.empty
+    if stale:
+        return new.action_size < 5 or new.action_overlap > 0.6
+    return new.tries >= 0.5 and new.action_size < 4
+
+
+def settled(chain: Chain) -> Semantic:
+    """The signals of a step that was not embedded. The same text has the same meaning."""
+    if not chain.same_step:
+        return Semantic()
+    times = min(chain.same_step, 3)
+    return Semantic(1.5, 0.5 * times, 0.5, 1.5, times, times)
+
+
+class Meaning:
+    """Embeds what one step needs into its session's index, while the step's tokens last."""
+
+    def __init__(self, encoder: Encoder, probes: Probes, trail: Trail) -> None:
+        self._encoder, self._probes, self._trail = encoder, probes, trail
+        self._tokens = TOKENS_PER_STEP
+        self.cosines: dict[int, float] = {}
+        """With each earlier step that has been embedded, by its number."""
+
+    def measure(self, step: Print, overlaps: Overlaps, listed: float) -> Semantic:
+        window = self._trail.window
+        own = self._attempt(step)
+        if own is None:
+            return Semantic()
+        thought = self._embed(step.said, _THOUGHT_TOKENS) if step.calls else own
+        peers = [at for at, each in enumerate(window) if bool(each.calls) == bool(step.calls)]
+        # The likeliest matches first, in case the tokens run out.
+        likeness = {at: overlaps.action[at] + overlaps.result[at] for at in peers[-RECENT:]}
+        order = sorted(likeness, key=lambda at: (likeness[at], at), reverse=True)
+        for at in order[:1]:
+            self._attempt(window[at])
+        goal = self._goal()
+        for at in order[1:_EARLIER_STEPS]:
+            if not step.calls or likeness[at] > 0.3:
+                self._attempt(window[at])
+
+        found = self._index.search(own)
+        close, reworded, again = [0.0] * 3, 0.0, 0.0
+        tries = stale = 0.0
+        for at in peers:
+            cosine = found.get(digest(window[at].attempt))
+            if cosine is None:
+                continue
+            self.cosines[window[at].number] = min(cosine, 1.0)
+            closeness = self._closeness(cosine)
+            close.append(closeness)
+            reworded = max(reworded, closeness - overlaps.action[at])
+            again = max(again, closeness * overlaps.result[at])
+            if at in likeness:
+                tries += ramp(closeness, 0.6, 1.25)
+                stale += ramp(closeness, 0.45, 1.1) * ramp(overlaps.result[at], 0.05, 0.5)
+        close.sort()
+        tone = None if thought is None else self._probes.read(thought)
+        return Semantic(
+            closeness=close[-1],
+            closeness_of_three=sum(close[-3:]) / 3,
+            reworded=reworded,
+            same_again=again,
+            close_tries=tries * (1 - listed),
+            stale_tries=stale * (1 - listed),
+            on_goal=_NOT_MEASURED if goal is None else self._closeness(float(own @ goal)),
+            retry=tone.retry if tone else _NOT_MEASURED,
+            idle=tone.idle if tone else _NOT_MEASURED,
+        )
+
+    def on_goal(self, step: Print) -> float | None:
+        """How close the step, with its thought, is to the goal."""
+        if step.calls and step.said:
+            own = self._embed(f"{step.said[:70]} {step.tried}", _ARGUMENT_TOKENS + 4)
+        else:
+            own = self._attempt(step)
+        goal = self._goal()
+        return None if own is None or goal is None else self._closeness(float(own @ goal))
+
+    def _closeness(self, cosine: float) -> float:
+        scale = self._encoder.calibration
+        return (cosine - scale.unrelated) / (scale.paraphrase - scale.unrelated)
+
+    @property
+    def _index(self) -> RollingIndex:
+        return self._trail.index_for(self._encoder.dimension)
+
+    def _attempt(self, step: Print) -> Vector | None:
+        tokens = _ARGUMENT_TOKENS if step.calls else _REPLY_TOKENS
+        return self._embed(step.attempt, tokens, keep=True)
+
+    def _goal(self) -> Vector | None:
+        trail = self._trail
+        if trail.goal_vector is None:
+            trail.set_goal_vector(self._embed(trail.goal.text, _GOAL_TOKENS))
+        return trail.goal_vector
+
+    def _embed(self, text: str, most: int, *, keep: bool = False) -> Vector | None:
+        if keep and (key := digest(text)) in self._index:
+            return self._index.vector(key)
+        if not text or self._tokens <= _TOKENS_PER_TEXT:
+            return None
+        ids = _ends(self._encoder.tokenize(text), most)
+        if not ids or len(ids) + _TOKENS_PER_TEXT > self._tokens:
+            return None
+        self._tokens -= len(ids) + _TOKENS_PER_TEXT
+        vector = self._encoder.embed_tokens(ids)
+        if keep:
+            self._trail.add_vector(key, vector)
+        return vector
+
+
+def _ends(ids: list[int], most: int) -> list[int]:
+    """A text's start says what it is about, and its end what came of it."""
+    return ids if len(ids) <= most else ids[: most - most // 3] + ids[-(most // 3) :]

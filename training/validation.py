@@ -1,0 +1,55 @@
+"""Fit scorers, and judge runs with ones that never saw them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from loopfuse.measure import ALL_SIGNALS
+from loopfuse.score import Forest, scorer_from
+from loopfuse.tuning.tape import Tape
+from training import forest
+from training.samples import Sample
+
+
+def _part(has_calls: bool, signals: Sequence[str]) -> str:
+    return ("calls" if has_calls else "replies") + ("+" if signals == ALL_SIGNALS else "")
+
+
+def fit(samples: Sequence[Sample], signals: Sequence[str]) -> dict[str, Forest]:
+    """One forest for steps with calls, and one for plain replies."""
+    inputs = np.concatenate([sample.columns(signals) for sample in samples])
+    has_calls, redundant, weights = (
+        np.concatenate([getattr(sample, name) for sample in samples])
+        for name in ("has_calls", "redundant", "weights")
+    )
+    forests = {}
+    for calls in (True, False):
+        rows = (has_calls == calls) & (weights > 0)
+        forests[_part(calls, signals)] = forest.fit(
+            signals, inputs[rows], redundant[rows], weights[rows], replies=not calls
+        )
+    return forests
+
+
+def tapes(
+    samples: Sequence[Sample], signals: Sequence[str], forests: dict[str, Forest]
+) -> list[Tape]:
+    scorer, scored = scorer_from(forests), []
+    for sample in samples:
+        rows = zip(sample.has_calls, sample.columns(signals), strict=True)
+        chances = np.array([scorer(_part(calls, signals), row) for calls, row in rows])
+        scored.append(sample.scored(chances, drift=signals == ALL_SIGNALS))
+    return scored
+
+
+def out_of_fold(
+    samples: Sequence[Sample], signals: Sequence[str], folds: Sequence[int]
+) -> list[Tape]:
+    """Each run's tape under forests that were fitted to the other folds."""
+    found: dict[int, Tape] = {}
+    for fold in set(folds):
+        held = [at for at, own in enumerate(folds) if own == fold]
+        others = [sample for sample, own in zip(samples, folds, strict=True) if own != fold]
+        scored = tapes([samples[at] for at in held], signals, fit(others, signals))
+        found.update(zip(held, scored, strict=True))
+    return [found[at] for at in range(len(samples))]
