@@ -16,6 +16,8 @@ from loopfuse.transcripts.values import as_text
 
 _SUMMARY = re.compile("summary|요약|要約|摘要|总结|總結", re.IGNORECASE)
 _TOKENS_PER_MESSAGE = 4
+#: How many values of a structure count towards its size.
+_MEASURED = 20_000
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
@@ -73,9 +75,8 @@ def read_new(messages: object, cursor: Cursor) -> Update:
 
     # The last known reply is read again: it decides what the messages after it are.
     start = history.reply_start(after - 1) if kept else after
-    if kept and not resumes:
-        history[after - 1].piece = None
-    assembler = Assembler(history.between(start, end))
+    seal = [] if resumes else [Message("other")]  # No item may join a reply that was given.
+    assembler = Assembler(history.between(start, after) + seal + history.between(after, end))
     turns, waits = assembler.turns, assembler.waits
     latest, heard = _ending(turns)
     working = bool(latest.calls) if latest else cursor.working
@@ -170,8 +171,8 @@ def _sizes(messages: list[Message], tokens: int) -> tuple[dict[int, int], int]:
 
 def _tokens(message: Message) -> int:
     texts = message.texts + message.thoughts
-    texts += [call.name + as_text(call.arguments) for call in message.calls]
-    texts += [as_text(result.value) for result in message.results]
+    texts += [call.name + as_text(call.arguments, _MEASURED) for call in message.calls]
+    texts += [as_text(result.value, _MEASURED) for result in message.results]
     return _TOKENS_PER_MESSAGE + sum(map(estimate_tokens, texts))
 
 

@@ -1,5 +1,6 @@
 """JSON values out of files, folders and standard input, within the limits."""
 
+import codecs
 import gzip
 import io
 import json
@@ -19,6 +20,9 @@ from loopfuse.transcripts.values import too_deep
 STDIN = "-"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 _SPACE = " \t\r\n"
+_NEXT = re.compile(f"[^{_SPACE}]")
+_DECODER = json.JSONDecoder(strict=False)
+_LOOK_AHEAD = 8
 
 Line = tuple[int, bytes]
 
@@ -84,10 +88,11 @@ def _lines(file: IO[bytes]) -> Iterator[Line]:
         expanded += max(len(line), 100)  # A flood of short lines takes time too.
         if expanded > max(limits.FREE_EXPANSION, counted.count * limits.MAX_EXPANSION):
             raise InputError(f"the gzip data expands over {limits.MAX_EXPANSION} times, the limit")
-        if not continued:
+        if not continued:  # Else this is the rest of a line that was too long.
             number += 1
-            if not line.isspace():
-                yield number, line
+            text = line.removeprefix(codecs.BOM_UTF8)
+            if text and not text.isspace():
+                yield number, text
         continued = not line.endswith(b"\n")
 
 
@@ -99,13 +104,12 @@ def _records(lines: Iterator[Line]) -> Iterator[Record]:
     if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:4]:
         raise InputError("is not UTF-8 text (UTF-16, or binary); save it as UTF-8")
     records = list(_parse(*head[0]))
-    if not records or records[0].problem:
-        opens = not records or start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in b"[{"
-        if opens and len(head[0][1]) <= limits.MAX_BYTES:
-            head += islice(lines, 8)
-            if not _are_whole_lines([line for _, line in head[1:]]):
-                yield from _parse(head[0][0], _document(chain(head, lines)))
-                return
+    # An opening that fails by itself starts either a document or JSONL with a bad first line.
+    if records[0].problem and records[0].weight <= 1 and start.lstrip()[:1] in b"[{":
+        head += islice(lines, _LOOK_AHEAD)
+        if not _are_whole_lines([line for _, line in head[1:]]):
+            yield from _parse(head[0][0], _document(chain(head, lines)))
+            return
     yield from records
     for number, line in chain(head[1:], lines):
         yield from _parse(number, line)
@@ -114,7 +118,7 @@ def _records(lines: Iterator[Line]) -> Iterator[Record]:
 def _are_whole_lines(lines: list[bytes]) -> bool:
     """Whether this is JSONL after a bad line: in one document, a comma or bracket would follow."""
     whole = [line[:1] in b"[{" and not any(r.problem for r in _parse(0, line)) for line in lines]
-    return any(map(all, pairwise([*whole, len(lines) < 8])))
+    return any(map(all, pairwise([*whole, len(lines) < _LOOK_AHEAD])))
 
 
 def _document(lines: Iterator[Line]) -> bytearray:
@@ -130,19 +134,18 @@ def _document(lines: Iterator[Line]) -> bytearray:
 
 def _parse(line: int, data: bytes | bytearray) -> Iterator[Record]:
     """The values in a line or document. Programs that print JSON often write several in a row."""
-    if len(data) > limits.MAX_BYTES:
-        size = limits.MAX_BYTES // limits.MIB
-        yield Record(line, problem=f"over {size} MiB, the limit for one line or JSON document")
-        return
     brackets = data.count(b"[") + data.count(b"{")
-    values = brackets + data.count(b",")
-    if values > limits.MAX_VALUES:
-        yield Record(line, problem=f"over {limits.MAX_VALUES:,} values, the limit for one document")
+    size, values = len(data) / limits.MAX_BYTES, (brackets + data.count(b",")) / limits.MAX_VALUES
+    weight = max(size, values)
+    if weight > 1:
+        limit = (
+            f"{limits.MAX_BYTES // limits.MIB} MiB" if size > 1 else f"{limits.MAX_VALUES:,} values"
+        )
+        yield Record(line, None, weight, f"over {limit}, the limit for one line or JSON document")
         return
-    weight = max(len(data) / limits.MAX_BYTES, values / limits.MAX_VALUES)
     first_line = line
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode()
         done = 0
         while match := _NEXT.search(text, done):
             line += text.count("\n", done, match.start())
@@ -167,7 +170,3 @@ def _parse(line: int, data: bytes | bytearray) -> Iterator[Record]:
         yield Record(line, problem=f"nested over {limits.MAX_DEPTH} deep, which is the limit")
     except ValueError:
         yield Record(line, problem="a number has too many digits")
-
-
-_NEXT = re.compile(f"[^{_SPACE}]")
-_DECODER = json.JSONDecoder(strict=False)

@@ -21,7 +21,13 @@ def digest(text: str) -> int:
     return xxhash.xxh32_intdigest(ends.encode(errors="replace"), len(text))
 
 
+def _gist(value: object) -> str:
+    return as_text(value, 500)
+
+
 class History:
+    """Positions are those of the caller's list. What is no message reads as a system message."""
+
     def __init__(self, messages: Any) -> None:
         if not isinstance(messages, list):
             messages = _as_list(messages)
@@ -55,9 +61,9 @@ class History:
         said = None
         if 0 <= position < self.length and (message := self[position]).role == "reply":
             if message.calls and (call := message.calls[-1]).id:
-                said = digest(f"{call.id} {call.name} {as_text(call.arguments)}")
+                said = digest(f"{call.id} {call.name} {_gist(call.arguments)}")
             elif message.piece != "lead" or self._is_left_alone(position):
-                calls = (f"{call.name} {as_text(call.arguments)}" for call in message.calls)
+                calls = (f"{call.name} {_gist(call.arguments)}" for call in message.calls)
                 said = digest(" ".join([*message.texts, *calls]))
         self._said[position] = said
         return said
@@ -69,13 +75,13 @@ class History:
     def context(self, position: int) -> int:
         """A digest of what else tells this reply from its repeats. Callers may edit all of it."""
         reply = self[position]
-        parts = [as_text(part) for part in (reply.id, reply.time) if part is not None]
+        parts = [_gist(part) for part in (reply.id, reply.time) if part is not None]
         parts += reply.texts
         for after in range(position + 1, self.length):
             message = self[after]
             if message.role == "reply":
                 break
-            parts += [as_text(result.value) for result in message.results] or message.texts
+            parts += [_gist(result.value) for result in message.results] or message.texts
         return digest(
             " ".join([part[:_EDGE].partition(MARK)[0].rstrip() for part in parts]).strip()
         )

@@ -8,6 +8,7 @@ from loopfuse.errors import InputError
 
 #: The year 2286. A larger number is in a smaller unit.
 LATEST = 1e10
+_DATE_WORDS = str.maketrans("年月日년월일", " " * 6)
 _YEAR_FIRST = re.compile(r"\d{4}")
 
 
@@ -50,6 +51,7 @@ def _parse(text: str) -> datetime | float:
 def _parse_loosely(text: str) -> datetime:
     from dateutil import parser
 
+    text = text.translate(_DATE_WORDS)
     # Read twice, with opposite guesses: the two agree only if nothing was left to guess.
     day_first = not _YEAR_FIRST.match(text)
     with warnings.catch_warnings(action="error"):  # An unknown zone is only a warning.

@@ -7,7 +7,14 @@ from loopfuse.transcripts.values import Fields, fields, first
 
 _HOLDERS = ("usage_metadata", "usageMetadata", "usage")
 _CACHE_READ = ("cached_tokens", "cache_read", "cache_read_tokens", "cached_input_tokens")
-_SAMPLE = 4096
+#: LangChain gives Anthropic's writes either as one figure or by their lifetime.
+_CACHE_WRITE = (
+    "cache_write_tokens",
+    "cache_creation",
+    "ephemeral_5m_input_tokens",
+    "ephemeral_1h_input_tokens",
+)
+_SAMPLE = 1024
 
 
 def read_usage(source: object) -> Usage | None:
@@ -31,7 +38,7 @@ def read_usage(source: object) -> Usage | None:
     details = first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
     cache = fields(details) or usage
     read = read or _count(first(cache, *_CACHE_READ))
-    written = written or _count(first(cache, "cache_write_tokens", "cache_creation"))
+    written = written or sum(_count(cache[key]) for key in _CACHE_WRITE if key in cache)
     return _usage(sent, _count(received), read, written, usage.get("estimated") is True)
 
 
@@ -72,7 +79,8 @@ def estimate_tokens(text: str) -> int:
     """
     if text.isascii():
         return (len(text) + 3) // 4
-    sample = text[:: len(text) // _SAMPLE + 1]
+    starts = range(0, len(text), max(_SAMPLE, len(text) // 8))
+    sample = "".join([text[start : start + _SAMPLE] for start in starts])
     # Those scripts take three bytes a character. Two-byte scripts land halfway, as they should.
     wide = (len(sample.encode(errors="replace")) - len(sample)) / 2
     return max(1, round((len(sample) / 4 + wide * 0.55) * len(text) / len(sample)))

@@ -1,15 +1,17 @@
 """Plain values out of whatever a transcript or an SDK holds."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 import xxhash
 
-from loopfuse.transcripts.limits import MAX_DEPTH
+from loopfuse.transcripts.limits import MAX_DEPTH, MAX_VALUES
 
 Fields = Mapping[str, Any]
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True)
 
 
 def fields(value: object) -> Fields:
@@ -56,12 +58,12 @@ def flag(value: object) -> bool | None:
 
 def too_deep(value: object) -> bool:
     """Whether parsed JSON nests past the limit."""
-    level = [value]
+    level: list[Any] = [value]
     for _ in range(MAX_DEPTH + 1):
-        level = [node for node in level if isinstance(node, dict | list)]
-        if not level:
+        nodes = [node for node in level if isinstance(node, dict | list)]
+        if not nodes:
             return False
-        level = [x for node in level for x in (node.values() if isinstance(node, dict) else node)]  # type: ignore[attr-defined]
+        level = [x for node in nodes for x in (node.values() if isinstance(node, dict) else node)]
     return True
 
 
@@ -76,22 +78,17 @@ def parsed(value: Any) -> Any:
     return value if value.count("[") + value.count("{") > MAX_DEPTH and too_deep(result) else result
 
 
-def as_text(value: object) -> str:
+def as_text(value: object, limit: int = MAX_VALUES) -> str:
     """Any value as text, the same for equal copies."""
-    if isinstance(value, str):
-        return value
-    try:
-        return _ENCODER.encode(value).decode()
-    except (TypeError, ValueError, RecursionError, OverflowError):
-        return json.dumps(json_safe(value))
+    return value if isinstance(value, str) else _ENCODER.encode(json_safe(value, limit))
 
 
-def json_safe(value: object) -> Any:
-    """Any value as one that every JSON writer accepts."""
-    return _json_safe(value, ())
+def json_safe(value: object, limit: int = MAX_VALUES) -> Any:
+    """Any value as one that every JSON writer accepts, cut off after ``limit`` members."""
+    return _json_safe(value, (), iter(range(limit)))
 
 
-def _json_safe(value: Any, parents: tuple[int, ...]) -> Any:
+def _json_safe(value: Any, parents: tuple[int, ...], room: Iterator[int]) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or isinstance(value, bool):
@@ -105,15 +102,18 @@ def _json_safe(value: Any, parents: tuple[int, ...]) -> Any:
     if id(value) in parents or len(parents) >= MAX_DEPTH // 2:
         return "..."
     parents = (*parents, id(value))
-    if isinstance(value, list | tuple):
-        return [_json_safe(item, parents) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted((_json_safe(item, parents) for item in value), key=str)
+
+    def inner(member: object) -> Any:
+        return _json_safe(member, parents, room)
+
     try:
-        plain = value if isinstance(value, Mapping) else _plain(value)
-        if not isinstance(plain, Mapping):
-            return _json_safe(plain, parents)
-        return {str(_json_safe(k, parents)): _json_safe(v, parents) for k, v in plain.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            members = [inner(member) for member, _ in zip(value, room, strict=False)]
+            return members if isinstance(value, list | tuple) else sorted(members, key=str)
+        plain = value if isinstance(value, dict | Mapping) else _plain(value)
+        if not isinstance(plain, dict | Mapping):
+            return inner(plain)
+        return {str(inner(k)): inner(v) for (k, v), _ in zip(plain.items(), room, strict=False)}
     except Exception:  # The host's own code ran, and may raise anything.
         return f"<{type(value).__name__}>"
 
@@ -125,9 +125,6 @@ def _plain(value: object) -> object:
     if is_record or (kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__):
         return fields(value) or f"<{kind.__name__}>"
     return str(value)
-
-
-_ENCODER = msgspec.json.Encoder(enc_hook=json_safe, order="sorted")
 
 
 def placeholder(kind: str, data: str | bytes) -> str:
