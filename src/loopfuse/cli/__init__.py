@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from loopfuse.cli import demo, evaluate, model, scan, tune
+from loopfuse.cli import demo, evaluate, model, run, scan, tune
 from loopfuse.cli.terminal import complain
 from loopfuse.errors import LoopfuseError
 
@@ -40,6 +40,7 @@ app.command()(demo.demo)
 app.command()(scan.scan)
 app.command("eval")(evaluate.evaluate)
 app.command()(tune.tune)
+app.command()(run.run)
 app.add_typer(model.app, name="model")
 
 

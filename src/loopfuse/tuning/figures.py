@@ -80,15 +80,18 @@ def is_healthy(run: Run) -> bool:
     return run.label is not None and not run.label.loop
 
 
+def is_loop(run: Run) -> bool:
+    return run.label is not None and run.label.loop
+
+
 def looping_steps(run: Run) -> set[int]:
     spans = run.label.spans if run.label and run.label.loop else ()
     return {step for first, last in spans for step in range(first, last + 1)}
 
 
 def totals_of(run: Run) -> Tally:
-    label, healthy = run.label, is_healthy(run)
-    loop = label is not None and label.loop
-    subtle = label is not None and label.loop and label.kind in SUBTLE_KINDS
+    loop, healthy = is_loop(run), is_healthy(run)
+    subtle = loop and run.label is not None and run.label.kind in SUBTLE_KINDS
     return Tally(loop, subtle, healthy, run.outcome == "success", len(looping_steps(run)), healthy)
 
 

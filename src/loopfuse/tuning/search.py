@@ -15,10 +15,11 @@ from scipy.stats import qmc
 
 from loopfuse.loop_settings import Loops
 from loopfuse.transcripts import Run
-from loopfuse.tuning.tolerance import Tolerance
-from loopfuse.tuning.figures import Flagged, Tally, hits_of, totals_of
+from loopfuse.tuning.figures import Flagged, Share, Tally, hits_of, totals_of
 from loopfuse.tuning.tape import Tape, play
+from loopfuse.tuning.tolerance import Tolerance
 
+Counts = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Points = NDArray[np.float64]
 
@@ -51,11 +52,11 @@ class Search:
     ) -> None:
         self._runs, self._tapes, self._start = runs, tapes, start
         self._folds = list(folds or [0] * len(runs))
-        self._scored = [_with_span(run) for run in runs]
+        self._scored = [with_span(run) for run in runs]
         self._totals = np.zeros((max(self._folds, default=0) + 1, len(Tally._fields)), np.int64)
         np.add.at(self._totals, self._folds, [totals_of(run) for run in self._scored])
         self._hits: dict[tuple[int, int | None, int | None], Tally] = {}
-        self._played: dict[Loops, NDArray[np.int64]] = {}
+        self._played: dict[tuple[Loops, bool], Counts] = {}
         self._flagged: dict[tuple[float, float], list[int]] = {}
         unit = qmc.Sobol(2, rng=seed).random(_CANDIDATES)
         drains = np.interp(unit[:, 0], (0, 1), _DRAIN)
@@ -89,11 +90,14 @@ class Search:
 
     def _best_nudging(self, tolerance: Tolerance, used: Mask) -> Loops:
         candidates = self._nudging
-        hits, totals = self._sums(candidates, used)
+        # A loop that only its stop catches does not count yet, since that stop may still move.
+        hits, totals = self._sums(candidates, used, until_nudge=True)
         points = np.array([(c.drain * _DRAIN_SCALE, math.log(c.nudge_at)) for c in candidates])
         good = _least(_excess(hits, totals, tolerance, "false_alarms"))
+        # The present setting was not placed by these runs, so it needs no run to spare.
+        good[0] |= _fits(hits[0], totals, tolerance, "false_alarms")
         good = _least(-hits[:, _CAUGHT], good)
-        return candidates[_nearest(points, _inside(points, good))]
+        return candidates[0 if good[0] else _nearest(points, _inside(points, good))]
 
     def _best_stopping(
         self, nudging: Loops, more_patience: int, tolerance: Tolerance, used: Mask
@@ -113,35 +117,31 @@ class Search:
         good = _least(-hits[:, _CAUGHT], good)
         good = _least(-hits[:, _WASTE], good, SAME_WASTE * totals[_WASTE])
         chosen = _nearest(points, good)
-        sums, limits = Tally(*hits[chosen]), Tally(*totals)
-        fits = all(
-            getattr(sums, name) <= getattr(tolerance, name) * getattr(limits, name) + 1e-9
-            for name in ("healthy_stopped", "successes_stopped")
-        )
+        fits = _fits(hits[chosen], totals, tolerance, "healthy_stopped", "successes_stopped")
         return candidates[chosen], fits
 
     def _sums(
-        self, candidates: list[Loops], used: Mask
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        self, candidates: list[Loops], used: Mask, *, until_nudge: bool = False
+    ) -> tuple[Counts, Counts]:
         """Each candidate's tally over the folds in use, and their totals."""
-        hits = np.array([self._play(candidate) for candidate in candidates])
+        hits = np.array([self._play(candidate, until_nudge) for candidate in candidates])
         return hits[:, used].sum(1), self._totals[used].sum(0)
 
-    def _play(self, loops: Loops) -> NDArray[np.int64]:
-        if (by_fold := self._played.get(loops)) is not None:
+    def _play(self, loops: Loops, until_nudge: bool) -> Counts:
+        if (by_fold := self._played.get((loops, until_nudge))) is not None:
             return by_fold
         # A run that is never flagged stays so, whatever the settings for stopping are.
         nudging = (loops.drain, loops.nudge_at)
         flagged, rows = [], []
         for index in self._flagged.get(nudging, range(len(self._runs))):
-            nudge, stop = play(self._tapes[index], loops)
+            nudge, stop = play(self._tapes[index], loops, until_nudge=until_nudge)
             if nudge or stop:
                 if (index, nudge, stop) not in self._hits:
                     self._hits[index, nudge, stop] = hits_of(self._scored[index], nudge, stop)
                 flagged.append(index)
                 rows.append(self._hits[index, nudge, stop])
         self._flagged[nudging] = flagged
-        self._played[loops] = by_fold = np.zeros_like(self._totals)
+        self._played[loops, until_nudge] = by_fold = np.zeros_like(self._totals)
         if rows:
             np.add.at(by_fold, [self._folds[index] for index in flagged], rows)
         return by_fold
@@ -151,24 +151,27 @@ def _changed(loops: Loops, **thresholds: float) -> Loops:
     return loops.model_copy(update=thresholds)
 
 
-def _with_span(run: Run) -> Run:
+def with_span(run: Run) -> Run:
     """Where a label does not say which steps loop, any step that a stop saves is a gain."""
     if run.label is None or not run.label.loop or run.label.spans:
         return run
     return replace(run, label=replace(run.label, spans=((1, len(run.steps)),)))
 
 
-def _excess(
-    hits: NDArray[np.int64], totals: NDArray[np.int64], tolerance: Tolerance, name: str
-) -> NDArray[np.int64]:
+def _fits(hits: Counts, totals: Counts, tolerance: Tolerance, *names: str) -> bool:
+    shares = dict(zip(Tally._fields, map(Share, hits.tolist(), totals.tolist()), strict=True))
+    return not any(shares[name].exceeds(getattr(tolerance, name)) for name in names)
+
+
+def _excess(hits: Counts, totals: Counts, tolerance: Tolerance, name: str) -> Counts:
     column = Tally._fields.index(name)
     # A threshold placed to flag k of n runs flags (k + 1) / (n + 1) of new ones, on average.
     allowed = max(math.floor(getattr(tolerance, name) * (totals[column] + 1) + 1e-9) - 1, 0)
-    excess: NDArray[np.int64] = np.maximum(hits[:, column] - allowed, 0)
+    excess: Counts = np.maximum(hits[:, column] - allowed, 0)
     return excess
 
 
-def _least(values: NDArray[np.int64], among: Mask | None = None, slack: float = 0) -> Mask:
+def _least(values: Counts, among: Mask | None = None, slack: float = 0) -> Mask:
     among = np.ones(len(values), bool) if among is None else among
     least: Mask = among & (values <= values[among].min() + slack)
     return least

@@ -72,7 +72,7 @@ def record(judge: Judge, run: Run, config: Config | None = None) -> Tape:
     return Tape(tuple(tuple(turn) for turn in listener.turns if turn))
 
 
-def play(tape: Tape, loops: Loops) -> tuple[int | None, int | None]:
+def play(tape: Tape, loops: Loops, *, until_nudge: bool = False) -> tuple[int | None, int | None]:
     """The steps of the first nudge and the first stop, as ``scan`` would find them."""
     nudge = stop = None
     for turn in tape.turns:
@@ -83,6 +83,8 @@ def play(tape: Tape, loops: Loops) -> tuple[int | None, int | None]:
                 stop = stop or step
                 break
             if action is _NUDGE or fixed is _NUDGE:
+                if until_nudge:
+                    return step, stop
                 nudge = nudge or step
         if nudge and stop:
             break

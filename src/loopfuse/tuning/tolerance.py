@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from decimal import Decimal
 from typing import Self
 
@@ -30,11 +30,9 @@ class Tolerance:
             rates |= {"healthy_stopped": stops, "successes_stopped": stops}
         return cls(**rates)
 
-    def items(self) -> list[tuple[str, float]]:
-        return [(name, getattr(self, name)) for name in self.__slots__]
-
     def exceeded_by(self, figures: Figures) -> list[str]:
-        return [name for name, limit in self.items() if getattr(figures, name).exceeds(limit)]
+        limits = asdict(self).items()
+        return [name for name, limit in limits if getattr(figures, name).exceeds(limit)]
 
 
 def read_rate(given: float | str, what: str) -> float:
@@ -51,3 +49,7 @@ def read_rate(given: float | str, what: str) -> float:
         other = f", or {number * 100:.0f}% if you mean that" if number <= 1 else ""
         raise ConfigError(f"the budget of {what} is ambiguous: for {text}, write {number}%{other}")
     return float(number)
+
+
+def percent(rate: float) -> str:
+    return f"{rate * 100:g}%"

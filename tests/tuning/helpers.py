@@ -1,0 +1,51 @@
+"""Runs and tapes for the tuning tests."""
+
+import json
+
+from loopfuse import Action, Kind, Step, ToolCall
+from loopfuse.policy import Reading, Rule
+from loopfuse.transcripts import Label, Prompt, Run, to_messages
+from loopfuse.tuning.tape import Frame, Tape
+
+HEALTHY = Label(False)
+STUCK = Step(calls=[ToolCall(name="search", arguments={"q": "watch price"}, result="No results")])
+
+
+def loop(first, last, kind=None):
+    return Label(True, kind, ((first, last),))
+
+
+def reading(n):
+    result = " ".join(f"fact{n}x{word}" for word in range(12))
+    return Step(calls=[ToolCall(name="read", arguments={"path": f"file{n}.txt"}, result=result)])
+
+
+def stuck_run(id, label=None, steps=10, **fields):
+    return Run(id, [Prompt("Find the price"), *[STUCK] * steps], label, **fields)
+
+
+def good_run(id, label=None, steps=6, **fields):
+    return Run(id, [Prompt("Read the files"), *map(reading, range(steps))], label, **fields)
+
+
+def tape(chances, rule=Rule.NONE):
+    frames = (
+        Frame(step, Reading(chance, rule, Kind.REPEAT), Action.CONTINUE)
+        for step, chance in enumerate(chances, 1)
+    )
+    return Tape((tuple(frames),))
+
+
+def write(path, runs):
+    rows = (
+        {
+            "id": run.id,
+            "source": run.source,
+            "outcome": run.outcome,
+            "label": run.label and {"loop": run.label.loop, "spans": run.label.spans},
+            "messages": to_messages(run.events),
+        }
+        for run in runs
+    )
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
