@@ -1,0 +1,161 @@
+"""A capability for Pydantic AI agents."""
+
+import asyncio
+import copy
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from loopfuse.detector import Detector
+from loopfuse.integrations.extras import needs
+from loopfuse.integrations.history import refusal
+from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
+from loopfuse.integrations.watch import Watch
+from loopfuse.step import Step, ToolCall
+from loopfuse.transcripts.blocks import binary
+from loopfuse.transcripts.usage import read_usage
+from loopfuse.transcripts.values import parsed
+from loopfuse.verdict import LoopDetected, Verdict
+
+with needs("pydantic-ai"):
+    from pydantic_ai import AgentRunResult, RunContext
+    from pydantic_ai import messages as parts
+    from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
+    from pydantic_ai.exceptions import AgentRunError, SkipToolExecution
+    from pydantic_ai.models import Model, ModelRequestContext, infer_model
+
+__all__ = ["Loopfuse", "RunStopped"]
+
+_FAILED = ("failed", "retried")
+
+
+class RunStopped(LoopDetected, AgentRunError):
+    """Ends a run as a usage limit does. ``conversation.messages`` is the work so far."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict)
+        self.message = verdict.reason
+
+
+class Loopfuse(AbstractCapability[Any]):
+    """``Agent(model, capabilities=[Loopfuse()])``. A stop raises ``RunStopped``.
+
+    ``fallback`` answers from a nudge until the next human turn. ``session`` and ``client`` are
+    values, or functions of the ``RunContext``.
+    """
+
+    _watch: Watch
+
+    def __init__(
+        self,
+        detector: Detector | None = None,
+        *,
+        fallback: Model | str | None = None,
+        session: SessionChoice[RunContext[Any]] = None,
+        client: ClientChoice[RunContext[Any]] = None,
+    ) -> None:
+        self._sessions = Sessions(detector, session, client)
+        self._fallback = infer_model(fallback) if fallback else None
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """An agent spec cannot hold a detector."""
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        return copy.copy(self)
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        self._watch = await asyncio.to_thread(self._open, ctx)
+        try:
+            result = await handler()
+            self._read_since_reply(ctx, result.all_messages())
+            return result
+        finally:
+            await asyncio.to_thread(self._sessions.end, ctx.run_id, self._watch)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        watch = self._watch
+        prompts = self._read_since_reply(ctx, ctx.messages)
+        if verdict := await asyncio.to_thread(watch.ask, prompts):
+            raise RunStopped(verdict)
+        if nudge := watch.take_nudge():
+            ctx.enqueue(nudge)
+        if self._fallback and watch.struggling:
+            return replace(request_context, model=self._fallback)
+        return request_context
+
+    async def after_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        response: parts.ModelResponse,
+    ) -> parts.ModelResponse:
+        usage = read_usage(response.usage)
+        self._watch.reply(
+            Step(
+                text="\n".join(filter(None, (response.thinking, response.text))),
+                calls=[_call(part) for part in response.tool_calls],
+                usage=usage if usage and usage.tokens else None,
+                model=response.model_name,
+            )
+        )
+        return response
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: parts.ToolCallPart, tool_def: Any, args: dict[str, Any]
+    ) -> dict[str, Any]:
+        if text := await asyncio.to_thread(refusal, self._watch.session, _call(call)):
+            raise SkipToolExecution(text)
+        return args
+
+    def _open(self, ctx: RunContext[Any]) -> Watch:
+        last_run = ctx.messages[-1].run_id if ctx.messages else None
+        thread = None if _is_generated(ctx.conversation_id) else ctx.conversation_id
+        return self._sessions.open(ctx, self._sessions.find(last_run), thread, alone=True)
+
+    def _read_since_reply(
+        self, ctx: RunContext[Any], messages: Sequence[parts.ModelMessage]
+    ) -> list[str]:
+        """Note the results that follow the last reply, and return the prompts that do."""
+        start = len(messages)
+        while start and not isinstance(messages[start - 1], parts.ModelResponse):
+            start -= 1
+        prompts = []
+        for message in messages[start:]:
+            # What a tool adds for the model to see is a prompt too, in the message of its result.
+            has_results = any(isinstance(part, parts.ToolReturnPart) for part in message.parts)
+            for part in message.parts:
+                if isinstance(part, parts.ToolReturnPart):
+                    texts = [part.model_response_str(wrap_if_error=False), *map(_text, part.files)]
+                    failed = part.outcome in _FAILED or None
+                    self._watch.answer(part.tool_call_id, "\n".join(texts), failed)
+                elif isinstance(part, parts.UserPromptPart) and (
+                    not has_results or part.content == ctx.prompt
+                ):
+                    content = [part.content] if isinstance(part.content, str) else part.content
+                    prompts.append("\n".join(map(_text, content)))
+        return prompts
+
+
+def _call(part: parts.ToolCallPart) -> ToolCall:
+    return ToolCall(name=part.tool_name, arguments=parsed(part.args) or {}, id=part.tool_call_id)
+
+
+def _text(content: object) -> str:
+    if isinstance(content, parts.BinaryContent):
+        return binary("file", content.data)
+    return content.content if isinstance(content, parts.TextContent) else str(content)
+
+
+def _is_generated(conversation_id: str | None) -> bool:
+    """Every run gets an id, a UUID7 if the caller gave none, and most are never seen again."""
+    try:
+        return uuid.UUID(conversation_id or "").version == 7
+    except ValueError:
+        return False
