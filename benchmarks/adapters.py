@@ -16,7 +16,8 @@ def added_time(detector: Detector, rounds: int = 30) -> dict[str, float]:
     """Microseconds per step, judging included, for each framework that is installed.
 
     A healthy ten-step agent with an instant model and tool runs with and without the adapter, in
-    turn. The figure is the median difference.
+    turn. The figure is the median difference. Its look-ups resemble each other, so a detector with
+    the embedding model pays for embedding too.
     """
     added = {}
     for framework in MODULES:
