@@ -49,6 +49,7 @@ class Search:
         folds: Sequence[int] | None = None,
         *,
         seed: int = 0,
+        drain: tuple[float, float] = _DRAIN,
     ) -> None:
         self._runs, self._tapes, self._start = runs, tapes, start
         self._folds = list(folds or [0] * len(runs))
@@ -59,7 +60,7 @@ class Search:
         self._played: dict[tuple[Loops, bool], Counts] = {}
         self._flagged: dict[tuple[float, float], list[int]] = {}
         unit = qmc.Sobol(2, rng=seed).random(_CANDIDATES)
-        drains = np.interp(unit[:, 0], (0, 1), _DRAIN)
+        drains = np.interp(unit[:, 0], (0, 1), drain)
         nudges = np.exp(np.interp(unit[:, 1], (0, 1), np.log(_NUDGE_AT)))
         self._nudging = [start] + [
             _changed(start, drain=drain, nudge_at=nudge, stop_at=max(nudge, start.stop_at))
