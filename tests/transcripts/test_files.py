@@ -46,7 +46,7 @@ def test_every_layout_reads_the_same_however_it_is_saved(read, content, save):
 
 
 def test_a_labelled_run_keeps_its_fields_and_pickles(read):
-    label = {"loop": "TRUE", "kind": "Repeat", "spans": [[1, 2]]}
+    label = {"loop": "TRUE", "kind": "Repeat", "spans": [["1", 2.0]]}
     [run] = read(
         jsonl(RUN | {"id": 0, "task_id": 7, "outcome": "Success", "source": "s", "label": label})
     )
@@ -137,7 +137,8 @@ def test_a_file_that_is_no_transcript_says_so(read, content, cause):
 
 
 def test_a_file_of_something_else_is_given_up(read):
-    assert len(read("a,b\n" * 10_000)) == limits.MAX_ERRORS + 1
+    assert len(read("a,b\n" * 10_000)) == 1
+    assert len(read("{}\n" * 10_000)) == limits.MAX_ERRORS + 1
 
 
 @pytest.mark.parametrize(
@@ -187,6 +188,13 @@ def test_a_log_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     [error] = read(jsonl(*MESSAGES * 20))
     assert "the limit for a log" in str(error)
+
+
+@pytest.mark.parametrize("content", [jsonl(*MESSAGES), jsonl(RUN)], ids=["log", "run"])
+def test_too_many_messages_are_refused(read, monkeypatch, content):
+    monkeypatch.setattr(limits, "MAX_MESSAGES", 3)
+    [error] = read(content)
+    assert "over 3 messages" in str(error)
 
 
 @pytest.mark.parametrize("filler", [b"\n", b"x"])

@@ -6,6 +6,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from loopfuse.config import Config
+from loopfuse.detector import Detector
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.transcripts import Prompt, Run, read_runs
 from tests.transcripts import spell
@@ -28,6 +30,23 @@ def test_the_same_run_in_any_format_gives_the_same_steps(read, format, events):
             assert essence(run.events) == essence(events)
 
 
+@settings(max_examples=25)
+@given(events=runs())
+def test_the_same_run_in_any_format_gives_the_same_verdicts(read, events):
+    events = [*events, *[SEARCH] * 6, Step(text="Done.")]
+    detector = Detector(Config().derive(semantic=False))
+
+    def verdicts(format, spelt):
+        [run] = read(jsonl(*spelt))
+        session = detector.session(format)
+        given = [session.observe(step) for step in run.steps]
+        return [(verdict.action, verdict.kind) for verdict in given]
+
+    first, *others = (verdicts(name, spell(events)) for name, spell in (LISTS | LOGS).items())
+    assert others == [first] * len(others)
+    assert first[-1][0] == "stop"
+
+
 @pytest.mark.parametrize("format", ["codex", "atif", "gemini", "swe-agent", "otel", "claude-code"])
 def test_a_wrong_format_is_an_error(read, format):
     [error] = read(json.dumps(spell.chat([Prompt("go"), SEARCH])), format=format)
@@ -48,6 +67,7 @@ def test_claude_code_merges_blocks_and_parts_sub_agents(read):
     main, side = read(
         jsonl(
             {"type": "summary", "summary": "Earlier"},
+            {"type": "system", "subtype": "compact_boundary", "content": "Compacted"},
             line(user("Caveat"), isMeta=True),
             line(user("go"), uuid="1"),
             line(user("go"), uuid="1"),

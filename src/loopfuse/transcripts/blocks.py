@@ -67,7 +67,7 @@ def _block_text(raw: object) -> str | None:
     kind = name_of(block.get("type"))
     if kind in _TEXT:
         text = first(block, "text", "refusal", "content")
-        return None if text is None else as_text(text)
+        return "" if text is None else as_text(text)
     if kind in _BINARY:
         source = first(block, *_WRAPPERS) or block
         data = source if isinstance(source, str) else first(fields(source), *_PAYLOADS)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from loopfuse.errors import InputError
 from loopfuse.transcripts.formats import chat, gemini, langchain, responses
+from loopfuse.transcripts.limits import few_enough
 from loopfuse.transcripts.message import Message
 from loopfuse.transcripts.values import Fields, fields, first, name_of
 
@@ -55,4 +56,5 @@ def read_or_refuse(raw: object, dialect: Dialect = any_dialect, name: str = "a m
 
 
 def read_all(sources: Iterable[object], dialect: Dialect = any_dialect) -> list[Message]:
-    return [read_or_refuse(raw, dialect, f"message {n}") for n, raw in enumerate(sources, 1)]
+    numbered = enumerate(few_enough(list(sources)), 1)
+    return [read_or_refuse(raw, dialect, f"message {n}") for n, raw in numbered]

@@ -104,8 +104,8 @@ def _records(lines: Iterator[Line]) -> Iterator[Record]:
     if start.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in start[:4]:
         raise InputError("is not UTF-8 text (UTF-16, or binary); save it as UTF-8")
     records = list(_parse(*head[0]))
-    # An opening that fails by itself starts either a document or JSONL with a bad first line.
-    if records[0].problem and records[0].weight <= 1 and start.lstrip()[:1] in b"[{":
+    # A first line that fails by itself is either the start of a document or a bad line of JSONL.
+    if records[0].problem and records[0].weight <= 1:
         head += islice(lines, _LOOK_AHEAD)
         if not _are_whole_lines([line for _, line in head[1:]]):
             yield from _parse(head[0][0], _document(chain(head, lines)))

@@ -1,5 +1,9 @@
 """How much input is read. docs/transcripts.md states these figures."""
 
+from typing import Any
+
+from loopfuse.errors import InputError
+
 MIB = 1 << 20
 
 #: One line or one JSON document, and so also one step.
@@ -8,6 +12,8 @@ MAX_BYTES = 128 * MIB
 MAX_VALUES = 5_000_000
 #: A log is held until its file ends, and may be this many times as large as a document.
 LOG_FACTOR = 2
+#: Messages or steps of one run, spans of one list, and lines of one log.
+MAX_MESSAGES = 250_000
 MAX_DEPTH = 200
 MAX_CALLS = 1_000
 #: Gzip may expand by this ratio, or to this size at any ratio.
@@ -15,3 +21,9 @@ MAX_EXPANSION = 500
 FREE_EXPANSION = 256 * MIB
 #: After this many errors in a row, the rest of a file is not worth a line each.
 MAX_ERRORS = 100
+
+
+def few_enough(messages: list[Any]) -> list[Any]:
+    if len(messages) > MAX_MESSAGES:
+        raise InputError(f"over {MAX_MESSAGES:,} messages, the limit for one run or log")
+    return messages

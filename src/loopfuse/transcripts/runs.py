@@ -95,14 +95,12 @@ class _File:
                     errors = errors + 1 if isinstance(item, InputError) else 0
                     if errors >= limits.MAX_ERRORS:
                         raise InputError(f"{errors} errors in a row; the rest is not read")
-                if self._held > limits.LOG_FACTOR:
-                    self._logs.clear()
-                    size = limits.LOG_FACTOR * limits.MAX_BYTES // limits.MIB
-                    values = limits.LOG_FACTOR * limits.MAX_VALUES
-                    raise InputError(f"over {size} MiB or {values:,} values, the limit for a log")
         except InputError as error:
             yield InputError(f"{self._name}: {error}")
-        if self._stray is not None and not self._logs.keys() & _LOGS.keys():
+            return  # A log that was read only in part would pass as a whole run.
+        if self._logs.keys() & _LOGS.keys():
+            self._logs.pop(_MESSAGE_LOG, None)  # Its "system" lines only look like messages.
+        elif self._stray is not None:
             yield self._error(self._stray, self._no_transcript())
         for format, (line, records) in self._logs.items():
             yield from self._runs(line, "", {}, self._log(format, records))
@@ -127,12 +125,21 @@ class _File:
         source = fields(value)
         format = self._format_of(source)
         if format in _LOGS or format == _MESSAGE_LOG:
-            self._logs.setdefault(format, (record.line, []))[1].append(source)
-            self._held += record.weight
+            self._hold(format, record, source)
         elif format is None and "type" in source and not labelled.holds_messages(source):
             self._stray = self._stray or record.line  # Logs have bookkeeping lines of many types.
         else:
             yield from self._runs(record.line, place, source, self._document(format, source))
+
+    def _hold(self, format: str, record: Record, source: Fields) -> None:
+        held = self._logs.setdefault(format, (record.line, []))[1]
+        held.append(source)
+        limits.few_enough(held)
+        self._held += record.weight
+        if self._held > limits.LOG_FACTOR:
+            size = limits.LOG_FACTOR * limits.MAX_BYTES // limits.MIB
+            values = limits.LOG_FACTOR * limits.MAX_VALUES
+            raise InputError(f"over {size} MiB or {values:,} values, the limit for a log")
 
     def _format_of(self, source: Fields) -> str | None:
         if self._format not in DIALECTS and self._format is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopfuse.errors import InputError
-from loopfuse.transcripts.limits import MAX_CALLS, MAX_DEPTH
+from loopfuse.transcripts.limits import MAX_CALLS, MAX_DEPTH, few_enough
 from loopfuse.transcripts.message import Call, Conversation, Message, Result
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.values import Fields, fields, first, items, name_of, parsed
@@ -86,7 +86,7 @@ def _sources(record: Fields) -> Iterator[Fields]:
         yield record
         return
     keys = ("resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "spans")
-    for inner in items(first(record, *keys)):
+    for inner in few_enough(items(first(record, *keys))):
         yield from _sources(fields(inner))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loopfuse.errors import InputError
 from loopfuse.transcripts.blocks import call, read_content, result_value
+from loopfuse.transcripts.limits import few_enough
 from loopfuse.transcripts.message import Conversation, Message, Result, start
 from loopfuse.transcripts.values import Fields, as_text, fields, first, flag, items, name_of
 
@@ -14,7 +15,7 @@ def matches(record: Fields) -> bool:
 
 def read(trajectory: Fields) -> Iterator[Conversation]:
     model = name_of(fields(trajectory.get("agent")).get("model_name"))
-    steps = map(fields, items(trajectory.get("steps")))
+    steps = map(fields, few_enough(items(trajectory.get("steps"))))
     messages = [_step(step, model) for step in steps if not step.get("is_copied_context")]
     yield name_of(first(trajectory, "trajectory_id", "session_id")), messages
     for inner in items(trajectory.get("subagent_trajectories")):

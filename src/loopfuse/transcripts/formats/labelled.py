@@ -60,4 +60,5 @@ def _label(raw: object, steps: int) -> Label:
 
 
 def _is_step(value: object) -> bool:
-    return type(value) in (int, float) and str(value).removesuffix(".0").isdecimal()
+    text = name_of(value) or ""
+    return len(text) < 10 and (text.isdecimal() or (isinstance(value, float) and value % 1 == 0))

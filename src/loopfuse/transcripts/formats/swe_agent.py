@@ -2,6 +2,7 @@
 
 from loopfuse.transcripts.blocks import read_content, result_value
 from loopfuse.transcripts.formats.chat import read_call
+from loopfuse.transcripts.limits import few_enough
 from loopfuse.transcripts.message import Conversation, Message, Result
 from loopfuse.transcripts.values import Fields, as_text, fields, items
 from loopfuse.transcripts.written import shell_call
@@ -20,7 +21,7 @@ def read(record: Fields) -> list[Conversation]:
     # With function calling, only the history has the call that an action was made from.
     calls = {as_text(entry.get("action")): items(entry.get("tool_calls")) for entry in history}
     messages = [task]
-    for step in map(fields, items(record.get("trajectory"))):
+    for step in map(fields, few_enough(items(record.get("trajectory")))):
         message = Message("reply", time=step.get("timestamp"))
         read_content(message, as_text(step.get("thought") or "").strip())
         if action := as_text(step.get("action") or ""):
