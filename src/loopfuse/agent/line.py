@@ -1,0 +1,214 @@
+"""The requests of one run: streamed, retried, and held to a session's budgets."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from loopfuse.agent.endpoint import Endpoint, open_client
+from loopfuse.agent.reply import Reply
+from loopfuse.agent.turns import Message, size_of_request
+from loopfuse.detector import Detector
+from loopfuse.errors import InputError, LoopfuseError
+from loopfuse.layers.chant import ChantWatch
+from loopfuse.layers.text import excerpt
+from loopfuse.session import Session
+from loopfuse.transcripts.values import fields, json_safe
+from loopfuse.verdict import Action, Kind, LoopDetected, Verdict
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+#: Seconds that we wait at most for a rate limit, the user's or the server's.
+_LONGEST_WAIT = 120
+_LONGEST_BACKOFF = 8
+_NO_TIME = "The limit budget.seconds is used up."
+_OUT_OF_TIME = Verdict(action=Action.STOP, kind=Kind.BUDGET, reason=_NO_TIME, message=_NO_TIME)
+
+Watch = Callable[[str], bool]
+"""Takes the next piece of a reply, and says whether to cut the reply off."""
+
+
+class RequestError(LoopfuseError):
+    """No reply can be had. ``wait`` is set if it is worth asking again, after so many seconds."""
+
+    def __init__(self, message: str, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+@asynccontextmanager
+async def turn_of(detector: Detector, given: Session | None, goal: str) -> AsyncIterator[Session]:
+    """A new turn in the caller's session, or in one that is closed afterwards."""
+    if not isinstance(goal, str) or not goal.strip():
+        raise InputError("the prompt must be some text")
+    session = given or detector.session()
+    try:
+        await asyncio.to_thread(session.new_turn, goal)
+        yield session
+    finally:
+        if given is None:
+            await asyncio.to_thread(session.close)
+
+
+@asynccontextmanager
+async def connect(endpoint: Endpoint, session: Session) -> AsyncIterator["Line"]:
+    """A line for one turn of a session. A client belongs to one event loop, so each has its own."""
+    seconds = None if session.config.watch_only else session.config.budget.seconds
+    deadline = time.monotonic() + (seconds or math.inf)
+    async with await asyncio.to_thread(open_client, endpoint) as client:
+        yield Line(endpoint, client, session, deadline)
+
+
+class Line:
+    """Made by ``connect``. It takes one request at a time."""
+
+    def __init__(
+        self, endpoint: Endpoint, client: "AsyncOpenAI", session: Session, deadline: float
+    ) -> None:
+        self.session = session
+        self._endpoint = endpoint
+        self._client = client
+        self._deadline = deadline
+        self._down: set[str] = set()
+        self._reading: Reply | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    async def check_budgets(self) -> None:
+        """Raise the stop that forbids another request, if there is one."""
+        # A detector that has no clock knows nothing of time.
+        if verdict := await self._spent() or (self.seconds_left <= 0 and _OUT_OF_TIME):
+            raise LoopDetected(verdict)
+
+    async def _spent(self) -> Verdict | None:
+        verdict = await asyncio.to_thread(self.session.over_budget)
+        return verdict if verdict and verdict.enforced else None
+
+    async def aside(self, model: str, messages: list[Message]) -> Reply:
+        """A request that is no step of the agent's. It is charged, and has no tools."""
+        # A stopped session no longer watches its streams.
+        reply = await self.ask(model, messages, [], lambda: ChantWatch().add)
+        await self._charge(reply)
+        if reply.cut == "time":
+            await self.check_budgets()
+        return reply
+
+    async def ask(
+        self, model: str, messages: list[Message], tools: list[Message], watch: Callable[[], Watch]
+    ) -> Reply:
+        """One reply, from this model or a fallback. The caller reports its usage."""
+        request = {"messages": json_safe(messages)} | ({"tools": tools} if tools else {})
+        sent = size_of_request(messages, tools)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.seconds_left if self._deadline < math.inf else None):
+                *firsts, last = self._models(model)
+                for name in firsts:
+                    try:
+                        return await self._retry(name, request, sent, watch)
+                    except RequestError as error:
+                        if error.wait is None:
+                            raise
+                        self._down.add(name)
+                return await self._retry(last, request, sent, watch)
+        reply, self._reading = self._reading, None
+        if reply is None:  # The time ran out between attempts.
+            raise LoopDetected(await self._spent() or _OUT_OF_TIME)
+        reply.cut = "time"
+        return reply
+
+    def _models(self, model: str) -> list[str]:
+        models = list(dict.fromkeys([model, *self._endpoint.fallbacks]))
+        return [name for name in models if name not in self._down] or models
+
+    async def _retry(
+        self, model: str, request: dict[str, Any], sent: int, watch: Callable[[], Watch]
+    ) -> Reply:
+        left, backoff = self._endpoint.retries, self._endpoint.backoff
+        while True:
+            self._reading = None
+            await self.check_budgets()
+            await self._await_limiter()
+            self._reading = reply = Reply(model, sent)
+            try:
+                return await self._stream(reply, request, watch())
+            except RequestError as error:
+                self._reading = None
+                if reply.begun:  # What a server began to send is billed.
+                    await self._charge(reply)
+                if error.wait is None or error.wait > _LONGEST_WAIT or not left:
+                    raise
+                await asyncio.sleep(error.wait or backoff * random.uniform(0.75, 1))
+                left, backoff = left - 1, min(backoff * 2, _LONGEST_BACKOFF)
+
+    async def _charge(self, reply: Reply) -> None:
+        await asyncio.to_thread(self.session.charge, reply.usage, reply.model)
+
+    async def _await_limiter(self) -> None:
+        if limiter := self._endpoint.limiter:
+            allowance = await limiter.await_turn(self.session.client or "", _LONGEST_WAIT)
+            if not allowance:
+                wait = allowance.retry_after
+                raise RequestError(f"The rate limiter allows no request for {wait:,.0f} s.")
+
+    async def _stream(self, reply: Reply, request: dict[str, Any], cut_off: Watch) -> Reply:
+        import openai
+
+        try:
+            async with await self._client.chat.completions.create(
+                model=reply.model,
+                stream=True,
+                stream_options={"include_usage": True},
+                extra_body=self._endpoint.options,
+                **request,
+            ) as stream:
+                async for chunk in stream:
+                    if cut_off(reply.add(chunk)):
+                        reply.cut = "chant"
+                        return reply
+        except openai.APIError as error:
+            if reply.finish is None:  # Otherwise only the usage is lost.
+                raise self._explain(error, reply.model) from None
+        except ValueError:
+            raise RequestError(f"{self._server} sent an event that is not JSON.", 0) from None
+        if not reply.begun:
+            raise RequestError(f"{self._server} sent no stream of events. Check the base URL.", 0)
+        if reply.finish in (None, "error"):
+            raise RequestError(f"The reply from {self._server} broke off.", 0)
+        return reply
+
+    @property
+    def _server(self) -> str:
+        return urlsplit(str(self._client.base_url)).netloc.rpartition("@")[2]
+
+    def _explain(self, error: Exception, model: str) -> RequestError:
+        import openai
+
+        server = self._server
+        if isinstance(error, openai.APIConnectionError):
+            return RequestError(f"The connection to {server} failed. Check the base URL.", 0)
+        body = getattr(error, "body", None)
+        said = str(fields(body).get("message") or body or "")
+        if len(self._client.api_key) >= 8:
+            said = said.replace(self._client.api_key, "***")
+        said = said and f": {excerpt(said, 240).rstrip('.')}"
+        if not isinstance(error, openai.APIStatusError):
+            return RequestError(f"The reply from {server} broke off{said}.", 0)
+        status = error.status_code
+        if status == 401:
+            return RequestError(f"{server} refused the API key (401). Check OPENAI_API_KEY.")
+        if status == 404:
+            return RequestError(f"{server} has no model {model!r}, or the base URL is wrong{said}.")
+        message = f"{server} answered {status} for {model!r}{said}."
+        if status not in (408, 409, 429) and status < 500:
+            return RequestError(message)
+        try:
+            return RequestError(message, max(0, float(error.response.headers["retry-after"])))
+        except (KeyError, ValueError):
+            return RequestError(message, 0)

@@ -1,0 +1,121 @@
+"""One streamed reply, put together from its chunks."""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from loopfuse.agent.turns import Message, size_of
+from loopfuse.step import Step, ToolCall, Usage
+from loopfuse.transcripts.usage import read_usage
+from loopfuse.transcripts.values import fields, first, items, parsed
+
+_UNFINISHED = {
+    "length": "reached the limit on its length",
+    "content_filter": "was stopped by the provider's content filter",
+    "chant": "began to repeat itself",
+    "time": "ran out of time",
+}
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str
+    name: str = ""
+    arguments: str = ""
+    extra: object = None
+    """Gemini's signature of its thoughts, which it must get back."""
+
+
+@dataclass(slots=True)
+class Reply:
+    model: str
+    sent: int
+    """The estimated tokens of the request."""
+    text: str = ""
+    reasoning: str = ""
+    finish: str | None = None
+    """The server's reason for ending it."""
+    cut: Literal["chant", "time"] | None = None
+    """Our reason for not reading it to the end."""
+    begun: bool = False
+    reported: Usage | None = None
+    calls: list[_Call] = field(default_factory=list)
+    _by_index: dict[object, _Call] = field(default_factory=dict)
+    _wants_reasoning: bool = False
+
+    def add(self, chunk: object) -> str:
+        """Take a chunk, and return what it says or thinks. Servers leave out all kinds of keys."""
+        self.begun = True
+        self.reported = read_usage(fields(chunk).get("usage")) or self.reported
+        choice = fields(next(iter(items(fields(chunk).get("choices"))), None))
+        self.finish = choice.get("finish_reason") or self.finish
+        delta = fields(choice.get("delta"))
+        for part in items(delta.get("tool_calls")):
+            self._add_call(dict(fields(part)))
+        said = _text(delta.get("content")) + _text(delta.get("refusal"))
+        thought = _text(first(delta, "reasoning_content", "reasoning"))
+        self._wants_reasoning |= bool(delta.get("reasoning_content"))
+        self.text += said
+        self.reasoning += thought
+        return thought + said
+
+    def _add_call(self, part: dict[str, Any]) -> None:
+        function, given = fields(part.get("function")), _text(part.get("id"))
+        name, call = _text(function.get("name")), self._by_index.get(part.get("index"))
+        # Gemini gives no index, so there a new id starts the next call.
+        if call is None or (name and call.name and given not in ("", call.id)):
+            unique = given and all(given != other.id for other in self.calls)
+            call = self._by_index[part.get("index")] = _Call(given if unique else _new_id())
+            self.calls.append(call)
+        call.name = call.name or name
+        call.arguments += _text(function.get("arguments"))
+        call.extra = part.get("extra_content") or call.extra
+
+    @property
+    def unfinished(self) -> str | None:
+        """Why the text is not all that the model had to say."""
+        why = _UNFINISHED.get(self.cut or self.finish or "")
+        return why and f"The reply of {self.model} {why}."
+
+    def message(self) -> Message:
+        """The reply as it goes into the next request."""
+        message: Message = {"role": "assistant", "content": self.text}
+        if self.calls:
+            message |= {"content": self.text or None, "tool_calls": list(map(_sent, self.calls))}
+            if self._wants_reasoning:
+                message["reasoning_content"] = self.reasoning
+        return message
+
+    @property
+    def usage(self) -> Usage:
+        """The usage comes last, so that of a reply which was cut off is an estimate."""
+        if self.reported and self.reported.tokens:
+            return self.reported
+        written = size_of(self.message() | {"reasoning_content": self.reasoning})
+        return Usage(input_tokens=self.sent, output_tokens=written * self.begun, estimated=True)
+
+    def step(self) -> Step:
+        """The reply for the session. Servers reuse call ids, so these are new."""
+        calls = [
+            ToolCall(name=call.name, arguments=parsed(call.arguments.strip() or "{}"), id=_new_id())
+            for call in self.calls
+        ]
+        text = "\n".join(filter(None, (self.reasoning, self.text)))
+        return Step(text=text, calls=calls, usage=self.usage, model=self.model)
+
+
+def _sent(call: _Call) -> dict[str, Any]:
+    # Servers that render the history refuse arguments that are no JSON object.
+    arguments = call.arguments if isinstance(parsed(call.arguments), dict) else "{}"
+    function = {"name": call.name or "unnamed", "arguments": arguments}
+    extra = {"extra_content": call.extra} if call.extra else {}
+    return {"id": call.id, "type": "function", "function": function, **extra}
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:9]
+
+
+def _text(value: object) -> str:
+    """A lone surrogate could not be sent back."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""

@@ -1,0 +1,117 @@
+import pytest
+
+from benchmarks.chat_server import Raw, Say
+from benchmarks.runaways import RUNAWAYS, play
+from loopfuse import ConfigError
+from loopfuse.agent import Agent, Router
+from loopfuse.verdict import MARK
+
+GOAL = "What does the watch cost?"
+AGAIN = Say("Let me search.", [("search", {"query": "watch price"})], usage=(100, 0))
+
+
+def search(query: str) -> str:
+    return "No results." if "price" in query else "The shop is in Seoul."
+
+
+def loops_until(heeds):
+    return lambda request: "It is $200." if heeds(request) else AGAIN
+
+
+def last_words(request):
+    return request["messages"][-1]["content"]
+
+
+def test_a_nudge_can_be_enough(scripted):
+    agent, _ = scripted(loops_until(lambda request: MARK in last_words(request)), [search])
+    result = agent.run(GOAL)
+    assert (result.status, result.escapes) == ("done", ("nudge",))
+
+
+def test_a_rewind_keeps_the_useful_steps_and_restates_the_goal(scripted):
+    def model(request):
+        if len(request["messages"]) == 1:
+            return Say(calls=[("search", {"query": "shop"})])
+        return "It is $200." if GOAL in last_words(request) else AGAIN
+
+    agent, server = scripted(model, [search])
+    result = agent.run(GOAL)
+    assert (result.status, result.escapes) == ("done", ("nudge", "rewind"))
+    sent = server.requests[-1]["messages"]
+    results = [message["content"] for message in sent if message["role"] == "tool"]
+    assert results == ["The shop is in Seoul.", "No results."]
+    assert str(sent).count(MARK) == 1
+
+
+def test_a_loop_moves_up_tier_by_tier(scripted):
+    router = Router(["small", "medium", "large"])
+    script = loops_until(lambda request: request["model"] == "large")
+    agent, _ = scripted(script, [search], model=router)
+    result = agent.run(GOAL)
+    assert (result.status, result.escapes.count("switch")) == ("done", 2)
+    assert set(result.usage.by_model) == {"small", "medium", "large"}
+
+
+def test_the_last_request_has_no_tools_and_is_charged(scripted):
+    ran = []
+
+    def search(query: str) -> str:
+        ran.append(query)
+        return "No results."
+
+    last = Say("I found no price.", usage=(100, 0))
+    agent, server = scripted(lambda request: AGAIN if "tools" in request else last, [search])
+    result = agent.run(GOAL)
+    assert (result.status, result.verdict.kind) == ("stopped", "repeat")
+    assert (result.answer, result.escapes) == (last.text, ("nudge", "rewind", "answer"))
+    assert result.steps + 1 == len(server.requests) <= 7
+    assert result.usage.tokens == 100 * len(server.requests)
+    assert len(ran) < result.steps
+
+
+@pytest.mark.parametrize("last", [AGAIN, "", Raw(400)])
+def test_the_answer_is_never_empty(scripted, last):
+    agent, _ = scripted(lambda request: AGAIN if "tools" in request else last, [search])
+    result = agent.run("손목시계 가격을 알려 주세요.")
+    assert result.status == "stopped"
+    assert result.answer.endswith(result.verdict.message)
+    assert not result.verdict.message.isascii()
+
+
+@pytest.mark.parametrize("ladder", [(), ("nudge",), ("rewind", "answer"), ("answer",)])
+def test_the_user_sets_the_ladder(scripted, ladder):
+    agent, server = scripted([AGAIN], [search], escapes=ladder, model=Router(["small", "large"]))
+    result = agent.run(GOAL)
+    assert (result.status, result.escapes) == ("stopped", ladder)
+    assert len(server.requests) == result.steps + ("answer" in ladder)
+    assert list(result.usage.by_model) == ["small"]
+
+
+def test_a_budget_that_ends_with_the_loop_forbids_the_escapes(scripted):
+    steps = scripted([AGAIN], [search])[0].run(GOAL).steps
+    config, router = {"budget": {"steps": steps}}, Router(["small", "large"])
+    agent, server = scripted([AGAIN], [search], config=config, model=router)
+    assert agent.run(GOAL).verdict.kind == "budget"
+    assert len(server.requests) == steps
+
+
+def test_watch_only_changes_nothing(scripted):
+    config = {"watch_only": True, "budget": {"steps": 3}}
+    agent, server = scripted([AGAIN] * 9 + ["Done."], [search], config=config)
+    result = agent.run(GOAL)
+    assert (result.status, result.steps, result.escapes) == ("done", 10, ())
+    assert MARK not in str(server.requests)
+
+
+@pytest.mark.parametrize("ladder", ["nudge", ["retry"], ["answer", "nudge"]])
+def test_a_wrong_ladder_is_refused(detector, ladder):
+    with pytest.raises(ConfigError, match="escapes"):
+        Agent("small", escapes=ladder, detector=detector)
+
+
+@pytest.mark.parametrize("runaway", RUNAWAYS, ids=lambda runaway: runaway.name)
+def test_runaways_end_within_their_bounds(runaway):
+    calls, result = play(runaway)
+    assert result.status == "stopped"
+    assert result.verdict.kind != "budget"
+    assert calls <= runaway.bound
