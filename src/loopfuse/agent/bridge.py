@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # Has ``jobs`` on the threads that ``block_on`` runs its event loops in.
@@ -38,6 +39,16 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
                 cancel.result()()
             raise
         return outcome.result()
+
+
+def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The sync twin of an async function."""
+
+    @wraps(function)
+    def wait(*args: P.args, **kwargs: P.kwargs) -> T:
+        return block_on(function(*args, **kwargs))
+
+    return wait
 
 
 async def call_sync(function: Callable[[], T]) -> T:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 
-from loopfuse.agent.bridge import block_on, call_sync
+from loopfuse.agent.bridge import blocking, call_sync
 from loopfuse.agent.critique import among, read_issues, same_meaning
 from loopfuse.agent.endpoint import Endpoint
 from loopfuse.agent.line import Line, connect, turn_of
@@ -74,32 +74,6 @@ class Refined:
     """For the endings ``budget`` and ``failed``, the cause."""
 
 
-def refine(
-    task: str,
-    model: str,
-    *,
-    critic: str | None = None,
-    validators: Sequence[Validator] = (),
-    rounds: int = 4,
-    endpoint: Endpoint | None = None,
-    detector: Detector | None = None,
-    session: Session | None = None,
-) -> Refined:
-    """Have ``model`` write up to ``rounds`` drafts, and ``critic`` review each valid one."""
-    return block_on(
-        arefine(
-            task,
-            model,
-            critic=critic,
-            validators=validators,
-            rounds=rounds,
-            endpoint=endpoint,
-            detector=detector,
-            session=session,
-        )
-    )
-
-
 async def arefine(
     task: str,
     model: str,
@@ -111,7 +85,7 @@ async def arefine(
     detector: Detector | None = None,
     session: Session | None = None,
 ) -> Refined:
-    """``refine``, for async code."""
+    """Have ``model`` write up to ``rounds`` drafts, and ``critic`` review each valid one."""
     if rounds < 1:
         raise ConfigError(f"rounds must be at least 1, not {rounds}")
     detector = detector or await asyncio.to_thread(Detector)
@@ -128,6 +102,9 @@ async def arefine(
         best = max(reversed(work.rounds), key=lambda round: round.valid, default=None)
         answer = best.draft if best else str(error)
         return Refined(answer, ending or Ending.ROUNDS, tuple(work.rounds), session.usage, error)
+
+
+refine = blocking(arefine)
 
 
 @dataclass(slots=True)
