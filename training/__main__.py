@@ -1,4 +1,4 @@
-"""python -m training RUNS...: fit to real labelled runs and the written ones, and print the tables."""
+"""Fit to real labelled runs and the written ones, and print the accuracy tables."""
 
 import argparse
 import json
@@ -25,15 +25,15 @@ from training.samples import Sample, collect
 
 PAIRS = sorted((Path(__file__).parents[1] / "tests" / "data" / "pairs").glob("*.jsonl"))
 # The search starts here, not from the last defaults, so that the result depends on the data alone.
-START = Loops(drain=0.5, nudge_at=1.0, stop_at=2.0)
+START = Loops(drain=0.7, nudge_at=0.5, stop_at=1.5)
+# A lower drain does as well on the real runs, and disturbs twice as many written healthy ones.
+DRAIN = (0.66, 0.76)
 LAYERS = {"hashes": HASH_SIGNALS, "+ novelty": CHEAP_SIGNALS, "+ semantic": ALL_SIGNALS}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "runs", nargs="+", help="real runs with labels; thresholds are set on these"
-    )
+    parser.add_argument("runs", nargs="+", help="real labelled runs; they set the thresholds")
     real = _read(parser.parse_args().runs)
     encoders = [load_encoder(path.parent.name) for path in sorted(MODELS.glob("*/manifest.json"))]
     PROBES_FILE.write_text(json.dumps({each.id: fit_probes(each) for each in encoders}) + "\n")
@@ -48,7 +48,7 @@ def main() -> None:
     ablation, written = {}, {}
     for name, signals in LAYERS.items():
         tapes = validation.out_of_fold(samples, signals, by_task)
-        search = Search(real, tapes[: len(real)], START, by_task[: len(real)])
+        search = Search(real, tapes[: len(real)], START, by_task[: len(real)], drain=DRAIN)
         loops = search.best(Tolerance())
         forests = validation.fit(samples, signals)
         ablation[name] = _flag(samples[: len(real)], tapes, loops)
@@ -69,7 +69,9 @@ def main() -> None:
         "Real runs",
         {
             "out of fold": search.held_out(Tolerance()),
-            "leave one source out": Search(real, strangers, START, by_source).held_out(Tolerance()),
+            "leave one source out": Search(real, strangers, START, by_source, drain=DRAIN).held_out(
+                Tolerance()
+            ),
         },
     )
     _table("Real runs, out of fold, with thresholds placed at the same false alarms", ablation)

@@ -19,21 +19,23 @@ _LOWERS = {
     "new_words",
     "new_numbers",
     "news",
+    "action_size",
+    "rechecked",
     "wrote",
     "swapped",
     "listed",
     "other_result",
 }
-_EITHER_WAY = {"action_size", "result_size"}
 _NEVER = 1e9
 _SETTINGS = {
     "objective": "binary",
-    "learning_rate": 0.07,
+    "learning_rate": 0.09,
     "max_depth": DEPTH,
     "num_leaves": 2**DEPTH,
     "min_data_in_leaf": 30,
-    "feature_fraction": 0.3,
+    "feature_fraction": 0.2,
     "lambda_l2": 10,
+    "monotone_constraints_method": "advanced",
     "max_bin": 32,
     "use_missing": False,
     "deterministic": True,
@@ -41,7 +43,7 @@ _SETTINGS = {
     "seed": 0,
     "verbose": -1,
 }
-_TREES = 300
+_TREES = 240
 _REPLY_TREES = 120
 
 
@@ -53,7 +55,7 @@ def fit(
     *,
     replies: bool,
 ) -> Forest:
-    directions = [-1 if name in _LOWERS else int(name not in _EITHER_WAY) for name in signals]
+    directions = [-1 if name in _LOWERS else 1 for name in signals]
     booster = lightgbm.train(
         _SETTINGS | {"monotone_constraints": directions * 2},
         lightgbm.Dataset(inputs, redundant, weight=weights),

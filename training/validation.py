@@ -22,6 +22,8 @@ def fit(samples: Sequence[Sample], signals: Sequence[str]) -> dict[str, Forest]:
         np.concatenate([getattr(sample, name) for sample in samples])
         for name in ("has_calls", "redundant", "weights")
     )
+    # Most conversations that we learn from were written as loops; few real ones are.
+    weights = np.where(has_calls | redundant, weights, 2 * weights)
     forests = {}
     for calls in (True, False):
         rows = (has_calls == calls) & (weights > 0)

@@ -6,7 +6,7 @@ from loopfuse import policy
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.finding import Finding, describe
 from loopfuse.layers import chain, cues, marks, turns, waiting
-from loopfuse.layers.chant import FEWEST_REPEATS, ChantWatch
+from loopfuse.layers.chant import FEWEST_REPEATS, ChantWatch, may_chant
 from loopfuse.layers.fingerprint import EXCERPT, Print, action_of
 from loopfuse.layers.text import bounded, excerpt, split
 from loopfuse.loop_settings import Loops, Tool
@@ -40,7 +40,7 @@ class Judge:
         self._layers = Layers(loops, tools, encoder, scorer or shipped_scorer())
 
     def step(self, trail: Trail, step: Step, number: int, time: float | None) -> Finding:
-        if chant := self.chant(trail).add(step.text):
+        if chant := self._chant_in(trail, step.text):
             return chant
         found = self._layers.measure(trail, step, number, time)
         standing = trail.head.standing
@@ -53,7 +53,7 @@ class Judge:
 
     def read(self, trail: Trail, step: Step, number: int, time: float | None) -> Reading | None:
         """Like ``step``, but leaves the policy to the caller. ``None`` is a step that it skips."""
-        if self.chant(trail).add(step.text):
+        if self._chant_in(trail, step.text):
             return Reading(None, Rule.STOP_NOW, Kind.CHANT)
         found = self._layers.measure(trail, step, number, time)
         if found is None:
@@ -89,6 +89,9 @@ class Judge:
 
     def chant(self, trail: Trail) -> "Chant":
         return Chant(trail.goal.times_asked, stop=self._loops.stop)
+
+    def _chant_in(self, trail: Trail, text: str) -> Finding | None:
+        return self.chant(trail).add(text) if may_chant(text) else None
 
     def hear(self, trail: Trail, text: str, time: float | None, speaker: str | None = None) -> bool:
         """Note a user message, and say whether a person has asked for something."""

@@ -1,6 +1,7 @@
 """The path of one step through the layers: fingerprint, cheap layers, meaning, score."""
 
 import importlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -45,8 +46,10 @@ class Measured:
 
     @property
     def signals(self) -> dict[str, float]:
-        named = zip(ALL_SIGNALS, self.values, strict=False)
-        signals = {name: float(value) for name, value in named if value == value}  # not NaN
+        signals = dict(zip(ALL_SIGNALS, map(float, self.values), strict=False))
+        for name in semantic.MAY_BE_UNMEASURED if self.meaning else ():
+            if math.isnan(signals[name]):
+                del signals[name]
         if self.cosines:
             signals["cosine"] = max(self.cosines.values())
         if self.chance is not None:
@@ -75,6 +78,7 @@ class Layers:
         self, loops: Loops, tools: Mapping[str, Tool], encoder: Encoder | None, scorer: Scorer
     ) -> None:
         self._loops, self._tools, self._scorer = loops, tools, scorer
+        self._has_optional_rules = rules.any_optional(loops)
         self._exempt = {name for name, tool in tools.items() if tool.exempt}
         self._polling = {name for name, tool in tools.items() if tool.polling}
         self._model = None if encoder is None else (encoder, Probes(encoder))
@@ -127,7 +131,7 @@ class Layers:
                 except Exception:  # Whatever the model's fault, the other layers go on.
                     found.meaning, found.degraded = None, True
             found.chance = self._score(trail, found)
-        if not limit:
+        if self._has_optional_rules and not limit:
             head.similar_replies = self._similar_replies(trail, found)
             found.note(
                 rules.optional(

@@ -45,8 +45,9 @@ def _compile(forest: Forest) -> Callable[[Inputs], float]:
     node = np.zeros_like(patterns)
     for _ in range(DEPTH):
         node = 2 * node + 1 + (patterns >> node & 1)
-    table = np.array(forest.leaves)[:, node - _SPLITS].ravel()
-    starts = np.arange(len(forest.leaves)) << _SPLITS
+    leaf_of = node - _SPLITS
+    leaves = np.array(forest.leaves, np.float32).ravel()
+    starts = np.arange(len(forest.leaves)) << DEPTH
     # An eighth split that is never taken makes each tree's answers one byte.
     splits = np.pad(np.array(forest.splits), ((0, 0), (0, 1))).ravel()
     padded = np.pad(np.array(forest.thresholds), ((0, 0), (0, 1)), constant_values=np.inf)
@@ -54,7 +55,7 @@ def _compile(forest: Forest) -> Callable[[Inputs], float]:
 
     def chance(inputs: Inputs) -> float:
         answers = np.packbits(inputs.take(splits) > thresholds, bitorder="little")
-        return 1 / (1 + math.exp(-table.take(starts + answers).sum()))
+        return 1 / (1 + math.exp(-np.add.reduce(leaves.take(starts + leaf_of.take(answers)))))
 
     return chance
 

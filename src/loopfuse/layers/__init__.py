@@ -1,1 +1,1 @@
-"""The layers of detection. Each measures one thing about a step, as named signals; none does I/O."""
+"""The layers of detection. Each measures one thing about a step, as named signals."""

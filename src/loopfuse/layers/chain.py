@@ -21,6 +21,8 @@ class Chain(NamedTuple):
     """Steps in a row, ending here, that each repeat the step one period before."""
     occurrence: float
     """Which occurrence of this action and result this is, with no progress between."""
+    rechecked: float
+    """1 for a repeat that did not fail and follows something new, as a check follows an edit."""
 
 
 def measure(step: Print, window: Sequence[Print]) -> tuple[Chain, int]:
@@ -35,12 +37,12 @@ def measure(step: Print, window: Sequence[Print]) -> tuple[Chain, int]:
         if action and result:
             repeats.append(at)
     if not repeats:
-        return Chain(actions, results, gists, 0, actions > 0, 0, 1), 0
+        return Chain(actions, results, gists, 0, actions > 0, 0, 1, 0), 0
     states = [(each.action, each.result) for each in (*window, step)]
     cycle = max(_cycle_length(states, len(window) - at) for at in repeats[-4:])
-    chain = Chain(
-        actions, results, gists, len(repeats), 0, cycle, _occurrence(step, window, states)
-    )
+    occurrence = _occurrence(step, window, states)
+    rechecked = occurrence == 1 and not step.failed
+    chain = Chain(actions, results, gists, len(repeats), 0, cycle, occurrence, rechecked)
     return chain, len(window) - repeats[-1]
 
 

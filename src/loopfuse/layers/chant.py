@@ -17,6 +17,14 @@ _STRUCTURED = re.compile(r"    |\t| {0,3}(?:[|+<{}\[\]\"#\u2500-\u259f•・]|[-
 _CODE_SIGNS = "{}[]=;|<>\\\t"
 
 
+def may_chant(text: str) -> bool:
+    """A quick test of a whole reply: a chant is long, and says few things many times."""
+    if len(text) * (1 if text.isascii() else 3) < _SCALES[0][0]:
+        return False
+    probes = range(0, len(text) - _PROBE, _SCALES[0][0] // 8)
+    return len(text) > 2000 or any(text.count(text[at : at + _PROBE]) > 4 for at in probes)
+
+
 class ChantWatch:
     """Reads one reply in pieces of any size. Code, tables and lists are passed over."""
 

@@ -3,30 +3,42 @@
 import functools
 import re
 
+from loopfuse.layers.text import split
+
 # A result announces failure at one of its ends; the middle of a file may mention anything.
 _EDGE = 160
-_FAILURE_WORDS = frozenset(
-    b"error errors exception traceback fatal fail failed failure denied invalid unable cannot "
-    b"refused forbidden unauthorized timeout timed unknown unavailable rejected blocked "
-    b"unsupported unrecognized panic sorry".split()
+
+
+def _words(text: str) -> frozenset[bytes]:
+    return frozenset(text.encode().split())
+
+
+_FAILURE_WORDS = _words(
+    "errors fatal fail failed failure denied invalid unable cannot refused forbidden unauthorized "
+    "timeout timed unknown unavailable rejected blocked unsupported unrecognized panic sorry "
+    "traceback couldn"
 )
-_NOT_A_FAILURE = re.compile(
-    r"\b(?:0|no|without) (?:errors?|fail\w*)"
-    r"|(?:error|fail\w{0,4})s?\W{1,4}(?:null|none|false|0|\[\]|\"\")"
+_FAILURE_ENDINGS = (b"error ", b"exception ")  # also of names, such as KeyError
+_FAILURE_PHRASES = (b" not found ", b" no such ", b" not exist ", b"n t exist ", b" could not ")
+_EXIT_STATUS = re.compile(rb" (?:exit|return ?code|exit ?code|exit status) (\d+) ")
+_NO_FAILURE = re.compile(
+    rb" (?:0|no|without) (?:errors?|fail[a-z]*)(?= )"
+    rb"| (?:is ?)?(?:errors?|fail[a-z]{0,4}) (?:null|none|false|0)(?= )"
 )
-_FAILURE = re.compile(
-    r"error\b|exception\b|not found|no such |does(?: not|n't) exist|could(?: not|n't)|can't"
-    r"|(?:exit|return) ?(?:code|status)?\W{1,3}[1-9]"
-)
-_EXIT_ZERO = re.compile(r"(?:exit|return)[ _]?(?:code|status)\W{1,3}0\b")
+_EMPTY_ERROR_FIELD = re.compile(r"(?i)\"(?:errors?|warnings?)\": ?(?:\[\]|\{\}|\"\")")
 _FAILURE_WIDE = re.compile(
-    "오류|에러|실패|거부|수 없|않습니다|초과|エラー|失敗|できません|拒否|無効|不正|タイムアウト"
+    "오류|에러|실패|거부|수 없|않습니다|초과"
+    "|エラー|失敗|できません|拒否|無効|不正|タイムアウト"
     "|错误|失败|无法|拒绝|异常|超时|无效|不存在|抱歉|錯誤|無法"
 )
 _NOTHING = re.compile(
-    r"\bno (?:\w+ ){0,2}(?:results?|match\w*|hits|found|output|data|records?|information)\b"
-    r"|nothing|\b0 (?:results|hits|matches|rows)|(?<!rrors\": )(?<!nings\": )\[\]|did not (?:match|produce|return)"
-    r"|없습니다|없음|못했|(?<!\d)0 ?(?:건|件|条)|ありません|見つかりません|該当なし|没有|未找到|找不到|无结果|暂无|沒有"
+    rb" (?:no (?!problem|issue|error|warning|vuln)(?:[a-z]+ ){0,2}"
+    rb"(?:results?|match[a-z]*|hits|found|output|data|records?|information)"
+    rb"|nothing|0 (?:results|hits|matches|rows)|did not (?:match|produce|return)) "
+)
+_NOTHING_WIDE = re.compile(
+    r"없습니다|없음|못했|(?<!\d)0 ?[건件条]|ありません|見つかりません|該当なし"
+    "|没有|未找到|找不到|无结果|暂无|沒有"
 )
 _PENDING = re.compile(
     r"in.progress|\b(?:running|pending|queued|processing|waiting|starting|building|deploying"
@@ -39,59 +51,70 @@ _BUSY = re.compile(
     r"|retry.after|잠시 후|한도|しばらく|一時的|レート制限|稍后|繁忙|限流|频繁"
 )
 _WAITING_TOOL = re.compile(
-    r"(?:\b|_)(?:[Ss]leep|[Aa]?[Ww]ait|[Pp]oll)(?![a-z])|(?<=[a-z])(?:Sleep|Wait)"
+    r"(?:\b|_)(?:[Ss]leep|[Aa]?[Ww]ait)(?![a-z])|^[Pp]oll(?![a-z])|(?<=[a-z])(?:Sleep|Wait)"
 )
 _WAITING_COMMAND = re.compile(
-    r"sleep\W{1,3}(?:-s\w* )?[\d$]|^wait(?:$|[\d ]{2}|\W\d)|--wait\b|ctl wait "
+    r"sleep\W{1,3}(?:-s\w* )?[\d$]|(?:^|\d )wait(?:$|\W\d)|--wait\b|ctl wait "
 )
 _SAYS_WAIT = re.compile(
     r"\b(?:wait|back(?:ing)?.?off|paus)|기다|대기|待[ちっつ機]|等[待一几\d]|稍等"
 )
-_NUMBERS = [
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-]
-_COUNTS = {word: n for n, word in enumerate(_NUMBERS, 2)}
-_COUNTS |= dict(zip("四五六七八九十", range(4, 11), strict=True))
-_COUNTS |= dict(
-    zip(["네", "다섯", "여섯", "일곱", "여덟", "아홉", "열"], range(4, 11), strict=True)
-)
-_COUNTS |= {"fifteen": 15, "twenty": 20, "thirty": 30, "fifty": 50, "hundred": 100}
-_COUNTS |= {"二十": 20, "三十": 30, "五十": 50, "百": 100, "스무": 20}
+_COUNTS = {
+    word: count
+    for count, words in {
+        4: "four 네 四",
+        5: "five 다섯 五",
+        6: "six 여섯 六",
+        7: "seven 일곱 七",
+        8: "eight 여덟 八",
+        9: "nine 아홉 九",
+        10: "ten 열 十",
+        12: "twelve 열두 十二",
+        15: "fifteen 열다섯 十五",
+        20: "twenty 스무 二十",
+        30: "thirty 서른 三十",
+        50: "fifty 쉰 五十",
+        100: "hundred 백 百",
+    }.items()
+    for word in words.split()
+}
 _TIMES = re.compile(
     rf"(?<![\d第])(\d{{1,4}}|{'|'.join(_COUNTS)}) ?"
-    r"(?:(?:more |consecutive )?(?:times|runs|samples|trials|repetitions)\b|번(?!째|호)|회|回(?!目)|次|遍)"
+    r"(?:(?:more |consecutive )?(?:times(?! \d| as | \w+er\b| more)|runs|samples|trials)\b"
+    r"|번(?!째|호)|회|回(?!目)|次|遍)"
 )
 
 
-def edges(result: str) -> str:
-    text = result if len(result) <= 2 * _EDGE else f"{result[:_EDGE]} {result[-_EDGE:]}"
-    return text.lower()
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]} {text[-_EDGE:]}"
 
 
-def looks_failed(ends: str, words: list[bytes]) -> bool:
-    if _FAILURE_WORDS.isdisjoint(words) and not _FAILURE.search(ends):
-        return not ends.isascii() and _FAILURE_WIDE.search(ends) is not None
-    if _EXIT_ZERO.search(ends):
-        return False
-    if not _NOT_A_FAILURE.search(ends):
-        return True
-    rest = _NOT_A_FAILURE.sub("", ends)
-    return bool(_FAILURE.search(rest)) or any(word.decode() in rest for word in _FAILURE_WORDS)
+def outcome(result: str) -> tuple[bool, bool]:
+    """Whether a result looks like a failure, and whether it is a way of saying "nothing"."""
+    ends = _ends(result)
+    if '":' in ends:
+        ends = _EMPTY_ERROR_FIELD.sub("", ends)
+    words = split(ends)
+    line, wide = b" %b " % b" ".join(words), not ends.isascii()
+    empty = len(result) <= 2 * _EDGE and (
+        not words
+        or "[]" in ends
+        or _NOTHING.search(line) is not None
+        or (wide and _NOTHING_WIDE.search(ends) is not None)
+    )
+    if status := _EXIT_STATUS.search(line):
+        return status[1] != b"0", empty
+    if _names_failure(line, words):
+        line = _NO_FAILURE.sub(b"", line)
+        if _names_failure(line, line.split()):
+            return True, empty
+    return wide and _FAILURE_WIDE.search(ends) is not None, empty
 
 
-def looks_empty(result: str) -> bool:
-    """The result is a way of saying "nothing"."""
-    return len(result) <= 2 * _EDGE and _NOTHING.search(result.lower()) is not None
+def _names_failure(line: bytes, words: list[bytes]) -> bool:
+    return not _FAILURE_WORDS.isdisjoint(words) or any(
+        map(line.__contains__, _FAILURE_ENDINGS + _FAILURE_PHRASES)
+    )
 
 
 def looks_pending(result: str) -> bool:
@@ -101,7 +124,7 @@ def looks_pending(result: str) -> bool:
 
 def looks_busy(result: str) -> bool:
     """A fault that passes by itself."""
-    return _BUSY.search(edges(result)) is not None
+    return _BUSY.search(_ends(result).lower()) is not None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -116,7 +139,7 @@ def is_waiting_command(arguments: str) -> bool:
 
 
 def says_wait(reply: str) -> bool:
-    return _SAYS_WAIT.search(edges(reply)) is not None
+    return _SAYS_WAIT.search(_ends(reply).lower()) is not None
 
 
 def times_asked(goal: str) -> int:

@@ -10,8 +10,7 @@ import numpy as np
 from loopfuse.layers.fingerprint import Seen
 from loopfuse.layers.marks import ACTION, HASH, REPLY, Marks, among
 
-#: Steps that a stretch must last, and how often one of them is embedded.
-_STEPS = 8
+#: How often a step of a stretch is embedded.
 _SAMPLE_EVERY = 2
 #: Closeness to the goal (0 unrelated, 1 a paraphrase) of a step that serves it.
 _ON_GOAL = 0.5
@@ -35,7 +34,7 @@ class Stray(msgspec.Struct, array_like=True):
     def is_drift(self, *, keen: bool) -> bool:
         """``keen`` is for agents whose tasks are too short to need detours."""
         far = self.closeness < (0.2 if keen else 0.14) * self.samples
-        return far and self.steps >= _STEPS and self.samples >= 3
+        return far and self.steps >= (8 if keen else 10) and self.samples >= 3
 
 
 def follow(stray: Stray, seen: Seen, new_action: float, topic: Marks) -> Stray:

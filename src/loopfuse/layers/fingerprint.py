@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from zlib import crc32
 
 import msgspec
@@ -120,12 +121,9 @@ def fingerprint(
         answer = answer.strip()
         whole = bounded(answer, limit)
         result = mask(whole)
-        if call.error is None:
-            ends = cues.edges(result)
-            failed += cues.looks_failed(ends, split(ends))
-        else:
-            failed += bool(call.error)
-        empty += not result or cues.looks_empty(result)
+        looks_failed, looks_empty = cues.outcome(result)
+        failed += looks_failed if call.error is None else bool(call.error)
+        empty += looks_empty
         reduced = Call(
             excerpt(call.name, EXCERPT), exact, loose, digest(result), excerpt(whole, EXCERPT)
         )
@@ -143,14 +141,13 @@ def fingerprint(
     result = "\n".join([row[4] for row in rows])
     if calls:
         action_words = split(" ".join([*(call.tool for call in reduced_calls), arguments]))
-        reply_words, result_words = split(text), split(result)
-        echo = set(action_words)
-        told = [word for word in result_words if word not in echo]
+        reply_words = split(text)
+        told = [*filterfalse(set(action_words).__contains__, split(result))]
         reply = 0
     else:  # With no call, the reply is both what was tried and what came of it.
-        action_words = reply_words = result_words = told = split(mask(text))
+        action_words = reply_words = told = split(mask(text))
         reply = crc32(b" ".join(told))
-    own, sizes = marks.of_step(action_words, reply_words, result_words, told)
+    own, sizes = marks.of_step(action_words, reply_words, told)
     said = excerpt(text, EXCERPT if calls else 3 * EXCERPT)
     made = Print(
         number=number,

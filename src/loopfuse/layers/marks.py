@@ -9,12 +9,12 @@ Marks = NDArray[np.uint32]
 Places = NDArray[np.intp]
 
 # A mark is the hash of a word or word pair, under three bits that say in which channel it stood.
-ACTION, REPLY, RESULT, PAIRS, NUMBERS = range(5)
+ACTION, REPLY, RESULT, NUMBERS, PAIRS = range(5)
 CHANNELS = 5
 _HASH_BITS = 29
 HASH = np.uint32((1 << _HASH_BITS) - 1)
 TAGS = np.arange(CHANNELS + 1, dtype=np.uint32) << _HASH_BITS
-_MOST = (160, 96, 320, 704, 64)
+_MOST = (160, 96, 320, 64, 704)
 _MIX = np.uint32(0x9E3779B1)
 
 
@@ -23,18 +23,15 @@ def of_words(words: list[bytes], most: int) -> Marks:
     return np.unique(_hashes(words) & HASH)[:most]
 
 
-def of_step(
-    action: list[bytes], reply: list[bytes], result: list[bytes], told: list[bytes]
-) -> tuple[Marks, list[int]]:
+def of_step(action: list[bytes], reply: list[bytes], told: list[bytes]) -> tuple[Marks, list[int]]:
     """A step's marks, and how many each channel has. ``told`` is the result without echoes."""
     numbers = [*filter(bytes.isdigit, told)]
-    marks = _hashes(action + reply + result + told + numbers)
-    if len(told) > 1:
-        end = len(marks) - len(numbers)
-        pairs = marks[end - len(told) : end]
-        pairs[1:] += pairs[:-1] * _MIX
+    words = _hashes(action + reply + told + numbers)
+    start = len(action) + len(reply)
+    result = words[start : start + len(told)]
+    marks = np.concatenate((words, result[:1], result[1:] + result[:-1] * _MIX))
     marks &= HASH
-    marks |= TAGS.repeat((len(action), len(reply), len(result), len(told), len(numbers), 0))
+    marks |= TAGS.repeat((len(action), len(reply), len(told), len(numbers), len(told), 0))
     marks.sort()
     first = np.empty(len(marks), bool)
     first[:1] = True

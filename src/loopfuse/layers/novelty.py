@@ -28,6 +28,7 @@ _MOST_LISTED = 12
 #: How far back a run of attempts at one thing is counted.
 RECENT = 7
 _USUAL_NEW_REPLY = 0.25
+_IMAGE_SIZE = 7.0
 
 
 class Novelty(NamedTuple):
@@ -59,6 +60,10 @@ class Novelty(NamedTuple):
     """The most that one earlier step shares in action and result together."""
     alike: float
     """The sum of that over the window."""
+    near_repeats: float
+    """Earlier steps that differ from this one in a word or two."""
+    same_failure: float
+    """The same, if this one failed."""
     other_result: float
     """How far the result is from what the most similar action gave."""
     tries: float
@@ -92,19 +97,19 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
     ends = theirs.cumsum()
     where, which = find(past, marks) if len(marks) else (ends[:0], ends[:0])
     shared = np.bincount(ends.searchsorted(where, "right"), minlength=len(ends))
-    either = (theirs - shared).reshape(-1, CHANNELS) + sizes
+    either = theirs - shared + np.frombuffer(step.sizes * len(window), np.uint16)
     # Where neither has a word, as with two blank results, they are alike.
-    alike = (shared.reshape(-1, CHANNELS) + 1e-9) / (either + 1e-9)
-    actions, replies, _, results, _ = alike.T.tolist()
-    unseen = np.ones(len(marks), bool)
-    unseen.put(which, False)
-    fresh = marks[unseen]
+    alike = (shared + 1e-9) / (either + 1e-9)
+    actions, results = alike[ACTION::CHANNELS].tolist(), alike[PAIRS::CHANNELS].tolist()
+    fresh = marks[np.bincount(which, minlength=len(marks)) == 0]
     starts = fresh.searchsorted(TAGS).tolist()
     new = [*map(int.__sub__, starts[1:], starts)]
 
     overlaps = Overlaps(actions, results)
     new_result = new[PAIRS] / (sizes[PAIRS] or 1)
     result_size = math.log2(1 + sizes[PAIRS])
+    if "[image " in seen.result:  # It stands for a whole screen.
+        result_size = max(result_size, _IMAGE_SIZE)
     fruitless = step.failed or step.empty
     closest = max(actions, default=0.0)
     nearest = len(actions) - 1 - actions[::-1].index(closest) if window else None
@@ -118,7 +123,8 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
         excused = 1 - (1 - new_result) * ramp(result_size, 4, 5.5)
         listed = overlaps.grounded * ramp(swapped, 0, 0.5) * ramp(closest, 0.1, 0.3) * excused
     together = [*map(mul, actions, results)]
-    tries = sum([ramp(action, 0.15, 0.6) for action in actions[-RECENT:]])
+    near_repeats = sum([ramp(both, 0.7, 0.95) for both in together if both > 0.7])
+    tries = sum([ramp(action, 0.15, 0.6) for action in actions[-RECENT:] if action > 0.15])
     dead_ends = sum([ramp(result, 0.3, 0.8) for result in results[-RECENT:]]) if fruitless else 0
     novelty = Novelty(
         new_action=new[ACTION] / (sizes[ACTION] or 1),
@@ -134,10 +140,12 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
         swapped=swapped,
         listed=listed,
         action_overlap=closest,
-        reply_overlap=max(replies, default=0.0) if sizes[REPLY] else 0.0,
+        reply_overlap=max(alike[REPLY::CHANNELS].tolist(), default=0.0) * bool(sizes[REPLY]),
         result_overlap=max(results, default=0.0),
         step_overlap=max(together, default=0.0),
         alike=sum(together),
+        near_repeats=near_repeats,
+        same_failure=near_repeats * step.failed,
         other_result=1.0 if nearest is None else 1 - results[nearest],
         tries=tries * (1 - listed),
         dead_ends=dead_ends * (1 - listed),

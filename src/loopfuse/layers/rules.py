@@ -40,6 +40,11 @@ def repeats(occurrence: int, limit: int | None, *, unanswered: bool) -> Breach:
     return Breach(rule, None, occurrence)
 
 
+def any_optional(loops: Loops) -> bool:
+    counts = (loops.max_failures, loops.same_arguments, loops.same_result, loops.similar_replies)
+    return any((*counts, loops.same_state_within))
+
+
 def optional(
     loops: Loops, step: Print, chain: Chain, counters: Counters, period: int, similar_replies: int
 ) -> Breach:

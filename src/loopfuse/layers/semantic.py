@@ -13,15 +13,16 @@ from loopfuse.layers.tone import Probes
 from loopfuse.trail import Trail
 
 #: The most tokens embedded for one step, however long it is and whatever is left to catch up on.
-TOKENS_PER_STEP = 96
-_ARGUMENT_TOKENS = 20
-_THOUGHT_TOKENS = 18
-_REPLY_TOKENS = 44
-_GOAL_TOKENS = 32
+TOKENS_PER_STEP = 88
+_ARGUMENT_TOKENS = 18
+_THOUGHT_TOKENS = 16
+_REPLY_TOKENS = 40
+_GOAL_TOKENS = 30
 #: What a call of the model costs beyond its tokens.
 _TOKENS_PER_TEXT = 4
 _EARLIER_STEPS = 3
 _NOT_MEASURED = math.nan
+MAY_BE_UNMEASURED = ("on_goal", "retry", "idle")
 
 
 class Semantic(NamedTuple):
@@ -44,15 +45,20 @@ class Semantic(NamedTuple):
 
 
 def is_undecided(step: Print, window: list[Print], chain: Chain, new: Novelty) -> bool:
-    """The gate: the cheap layers settle exact repeats, and steps that plainly brought news."""
+    """The gate. The cheap layers settle exact repeats, list work and steps that brought news."""
     if chain.same_step or not any(bool(each.calls) == bool(step.calls) for each in window):
         return False
     if not step.calls:
         return True
-    stale = new.new_result < 0.4 or step.failed or step.empty
-    if stale:
-        return new.action_size < 5 or new.action_overlap > 0.6
-    return new.tries >= 0.5 and new.action_size < 4
+    if new.listed >= 0.7:
+        return False
+    fruitless, reread = step.failed or step.empty, new.reread > 0.2
+    if new.result_overlap > 0.5 and (fruitless or reread or new.near_repeats > 0.4):
+        return True
+    # A short action can be said again in words that share nothing; a long one hardly can.
+    again = fruitless and (window[-1].failed or window[-1].empty)
+    tried = new.tries >= (1 if new.new_result < 0.8 else 2)
+    return new.action_size < 4 and (again or reread or tried)
 
 
 def settled(chain: Chain) -> Semantic:
@@ -121,7 +127,7 @@ class Meaning:
     def on_goal(self, step: Print) -> float | None:
         """How close the step, with its thought, is to the goal."""
         if step.calls and step.said:
-            own = self._embed(f"{step.said[:70]} {step.tried}", _ARGUMENT_TOKENS + 4)
+            own = self._embed(f"{step.said[:70]} {step.tried}", _ARGUMENT_TOKENS + 6)
         else:
             own = self._attempt(step)
         goal = self._goal()
