@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import gc
 import os
 import sys
 from pathlib import Path
@@ -66,14 +65,12 @@ def _measure(work: Workload, names: list[str], folder: Path) -> str:
         "input": f"{len(work.runs):,} runs, {steps:,} steps; the sample has {len(work.pool):,}",
         "passes": str(work.sizes.passes) + ("" if work.sizes.cold else ", quick: not to be quoted"),
     }
-    gc.freeze()  # Or a collection in the middle of a step walks the whole input.
     tables: dict = {}
     try:
         for name in names:
             print(f"Measuring: {name}", file=sys.stderr)
             tables |= PARTS[name](work)
     finally:  # A long run that is cut short keeps what it has.
-        gc.unfreeze()
         text = report.write(setup, tables, folder)
     return text
 

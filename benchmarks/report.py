@@ -1,6 +1,7 @@
 """The results as JSON, Markdown and a plot."""
 
 import json
+import math
 import platform
 from contextlib import suppress
 from datetime import date
@@ -20,7 +21,7 @@ TITLES = {
     "setup": ("Setup", ""),
     "targets": ("Targets", ""),
     "steps": ("Time per step, µs", "detector"),
-    "baseline": ("Against embedding each whole step, on a random sample, µs", "detector"),
+    "baseline": ("Against whole-step embedding, sampled, µs", "detector"),
     "gate": ("Steps with and without the model, µs", "steps"),
     "interfaces": ("Interfaces, µs", "call"),
     "layers": ("Layers, over the steps that reach them, µs", "layer"),
@@ -112,8 +113,14 @@ def _plot(tables: dict[str, Table]) -> Figure:
         table = {label: row for label, row in table.items() if row.get("mean")}
         for column, mark in (("p50", "|"), ("mean", "o"), ("p95", "d"), ("max", "x")):
             axes.plot([row[column] for row in table.values()], list(table), mark, label=column)
-        axes.set(xscale="log", xlim=(1, None), ylim=(len(table) - 0.5, -0.5))
+        least = min((row["p50"] for row in table.values() if row["p50"]), default=1)
+        axes.set(
+            xscale="log",
+            xlim=(10 ** math.floor(math.log10(least)), None),
+            ylim=(len(table) - 0.5, -0.5),
+        )
         axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.25)
         axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure

@@ -63,6 +63,7 @@ def race(
     for number in range(passes):
         players = make_players()
         _clear_caches()
+        gc.freeze()  # Or a collection within some step walks the whole input, and torch.
         names = list(players)
         for name in names:
             times.setdefault(name, []).append([])
@@ -70,6 +71,7 @@ def race(
             first = turn % len(names)
             for name in names[first:] + names[:first]:
                 times[name][-1].extend(players[name](item))
+        gc.unfreeze()
         del players  # Before the next pass loads its models.
     return {name: np.median(each, axis=0) for name, each in times.items()}
 
