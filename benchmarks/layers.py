@@ -14,7 +14,7 @@ from loopfuse import Session, Step
 
 #: A layer's time leaves out that of the layers which it calls.
 LAYERS = {
-    "chant": ["judge.Chant.add"],
+    "chant": ["judge.Judge._chant_in"],
     "fingerprint": ["measure.fingerprint"],
     "novelty": ["layers.novelty.measure"],
     "hash chain": ["layers.chain.measure"],
