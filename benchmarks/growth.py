@@ -9,7 +9,7 @@ from benchmarks.timing import Table, counting_tokens, observe, race, summaries, 
 from benchmarks.workload import CONFIG, WINDOW, Pool, Workload, new_detector
 from loopfuse import Detector, Session, Step, ToolCall
 from loopfuse.transcripts import to_messages
-from loopfuse.transcripts.values import as_text
+from loopfuse.values import as_text
 
 _MB = 1_000_000
 _BURST = 10

@@ -12,7 +12,7 @@ from benchmarks.workload import WINDOW, goal_of
 from loopfuse import Step, ToolCall
 from loopfuse.embedding.manifest import find_folder, read_manifest
 from loopfuse.transcripts import Run
-from loopfuse.transcripts.values import as_text
+from loopfuse.values import as_text
 
 
 def installed(*modules: str) -> bool:

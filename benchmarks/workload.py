@@ -13,7 +13,7 @@ from loopfuse import Config, Detector, Session, Step, ToolCall
 from loopfuse.embedding.cache import pull
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.transcripts import Prompt, Run, to_messages
-from loopfuse.transcripts.values import as_text
+from loopfuse.values import as_text
 
 #: A stopped session's steps cost nothing, so nothing may stop one.
 CONFIG = Config(loops={"stop": False}, budget={"steps": None, "cost_alert": None})

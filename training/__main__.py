@@ -27,7 +27,10 @@ PAIRS = sorted((Path(__file__).parents[1] / "tests" / "data" / "pairs").glob("*.
 # The search starts here, not from the last defaults, so that the result depends on the data alone.
 START = Loops(drain=0.7, nudge_at=0.5, stop_at=1.5)
 # A lower drain does as well on the real runs, and disturbs twice as many written healthy ones.
-DRAIN = (0.66, 0.76)
+DRAIN = (0.7, 0.78)
+# The search keeps one run in hand under each limit. Most successes that are stopped do loop, so
+# that run is spent here on stopping sooner.
+TOLERANCE = Tolerance(successes_stopped=0.0168)
 LAYERS = {"hashes": HASH_SIGNALS, "+ novelty": CHEAP_SIGNALS, "+ semantic": ALL_SIGNALS}
 
 
@@ -49,7 +52,7 @@ def main() -> None:
     for name, signals in LAYERS.items():
         tapes = validation.out_of_fold(samples, signals, by_task)
         search = Search(real, tapes[: len(real)], START, by_task[: len(real)], drain=DRAIN)
-        loops = search.best(Tolerance())
+        loops = search.best(TOLERANCE)
         forests = validation.fit(samples, signals)
         ablation[name] = _flag(samples[: len(real)], tapes, loops)
         written[name] = _flag(unseen, validation.tapes(unseen, signals, forests), loops)
@@ -68,7 +71,7 @@ def main() -> None:
     _table(
         "Real runs",
         {
-            "out of fold": search.held_out(Tolerance()),
+            "out of fold": search.held_out(TOLERANCE),
             "leave one source out": Search(real, strangers, START, by_source, drain=DRAIN).held_out(
                 Tolerance()
             ),

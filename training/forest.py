@@ -21,6 +21,7 @@ _LOWERS = {
     "news",
     "action_size",
     "rechecked",
+    "changed",
     "wrote",
     "swapped",
     "listed",

@@ -6,22 +6,22 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from loopfuse.announcer import Announcer, Subscriber
-from loopfuse.budgets import Budgets
-from loopfuse.clerk import Rules
-from loopfuse.clock import Clock, steady
 from loopfuse.config import Config
 from loopfuse.errors import ConfigError, InputError
 from loopfuse.judge import Judge
-from loopfuse.keeper import Keeper
+from loopfuse.keeping.announcer import Announcer, Subscriber
+from loopfuse.keeping.budgets import Budgets
+from loopfuse.keeping.clerk import Rules
+from loopfuse.keeping.clock import Clock, steady
+from loopfuse.keeping.keeper import Keeper
+from loopfuse.keeping.referee import Referee
+from loopfuse.keeping.replica import Link, Replica
+from loopfuse.keeping.shelf import Seat, Shelf
+from loopfuse.keeping.state import unpack_snapshot
+from loopfuse.keeping.wording import Wording
 from loopfuse.layers.text import encode
-from loopfuse.referee import Referee
-from loopfuse.replica import Link, Replica
 from loopfuse.session import Session
-from loopfuse.shelf import Seat, Shelf
-from loopfuse.state import unpack_snapshot
 from loopfuse.stores import RedisStore, Store, open_store
-from loopfuse.wording import Wording
 
 if TYPE_CHECKING:
     from loopfuse.embedding.encoder import Encoder

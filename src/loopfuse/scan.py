@@ -8,8 +8,8 @@ from pathlib import Path
 from loopfuse.config import Config
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError, InputError
+from loopfuse.keeping.spending import Spending
 from loopfuse.messages import printable
-from loopfuse.spending import Spending
 from loopfuse.transcripts import Prompt, Run, read_runs
 from loopfuse.verdict import Action, Kind, Verdict
 from loopfuse.workers import map_runs

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
-from loopfuse.announcer import Announcer, degraded, log, log_verdict
-from loopfuse.clerk import Rules
 from loopfuse.config import Config
 from loopfuse.errors import ConfigError, InputError
 from loopfuse.finding import Finding
-from loopfuse.keeper import Keeper
-from loopfuse.referee import Referee
-from loopfuse.shelf import Seat, Shelf
-from loopfuse.spending import Spending, spending_of
-from loopfuse.state import State, pack_snapshot
+from loopfuse.keeping.announcer import Announcer, degraded, log, log_verdict
+from loopfuse.keeping.clerk import Rules
+from loopfuse.keeping.keeper import Keeper
+from loopfuse.keeping.referee import Referee
+from loopfuse.keeping.shelf import Seat, Shelf
+from loopfuse.keeping.spending import Spending, spending_of
+from loopfuse.keeping.state import State, pack_snapshot
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.transcripts.usage import read_usage
 from loopfuse.verdict import Verdict

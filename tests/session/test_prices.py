@@ -7,9 +7,9 @@ import pytest
 from genai_prices.data import providers
 
 from loopfuse.config import Price
-from loopfuse.prices import cost_of
-from loopfuse.spending import tally_of
-from loopfuse.state import Tally
+from loopfuse.keeping.prices import cost_of
+from loopfuse.keeping.spending import tally_of
+from loopfuse.keeping.state import Tally
 from loopfuse.step import Usage
 
 WHEN = datetime(2026, 6, 1, 17, 5, tzinfo=UTC)

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from loopfuse import replica
 from loopfuse.config import Config
 from loopfuse.detector import Detector
 from loopfuse.embedding.encoder import load_encoder
+from loopfuse.keeping import replica
 from loopfuse.step import Step
 from loopfuse.stores import RedisStore
 from tests.session.helpers import SEARCH, STUCK, Clock, actions, call, exchange, step, until, user

@@ -5,9 +5,9 @@ import weakref
 
 import pytest
 
-from loopfuse import shelf
 from loopfuse.config import Config
 from loopfuse.detector import Detector
+from loopfuse.keeping import shelf
 from loopfuse.step import Step, ToolCall
 from tests.session.helpers import STUCK, Clock, actions, step, until
 

@@ -17,7 +17,7 @@ from loopfuse.errors import InputError, LoopfuseError
 from loopfuse.layers.chant import ChantWatch
 from loopfuse.layers.text import excerpt
 from loopfuse.session import Session
-from loopfuse.transcripts.values import fields, json_safe
+from loopfuse.values import fields, json_safe
 from loopfuse.verdict import Action, Kind, LoopDetected, Verdict
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from loopfuse.agent.turns import Message, size_of
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.transcripts.values import fields, first, items, parsed
+from loopfuse.values import fields, first, items, parsed
 
 _UNFINISHED = {
     "length": "reached the limit on its length",

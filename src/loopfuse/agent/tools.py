@@ -18,7 +18,7 @@ from loopfuse.guards import guard
 from loopfuse.layers.text import excerpt
 from loopfuse.session import Session
 from loopfuse.step import ToolCall
-from loopfuse.transcripts.values import as_text
+from loopfuse.values import as_text
 from loopfuse.verdict import MARK, LoopDetected
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

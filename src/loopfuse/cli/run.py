@@ -19,8 +19,8 @@ from loopfuse.verdict import Action
 
 if TYPE_CHECKING:
     from loopfuse.agent import Result
-    from loopfuse.announcer import SessionEvent
-    from loopfuse.spending import Spending
+    from loopfuse.keeping.announcer import SessionEvent
+    from loopfuse.keeping.spending import Spending
 
 _EXIT = {"done": 0, "failed": 2, "stopped": 3}
 

@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from loopfuse.announcer import SessionEvent
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.guards.outbox import EXIT_SECONDS, Outbox
-from loopfuse.layers.text import as_text, excerpt
+from loopfuse.keeping.announcer import SessionEvent
+from loopfuse.layers.text import excerpt
 from loopfuse.locks import ForkSafeLock
 from loopfuse.step import Step
+from loopfuse.values import as_text
 from loopfuse.verdict import Action, Kind
 
 AlertType = Literal["nudge", "stop", "cost", "summary"]

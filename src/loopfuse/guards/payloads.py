@@ -10,7 +10,7 @@ from typing import Any
 
 from loopfuse.guards.alerts import Alert
 from loopfuse.messages import printable
-from loopfuse.transcripts.values import json_safe
+from loopfuse.values import json_safe
 
 #: Slack allows 3,000 characters in a section, and Discord 4,096 in a description.
 _MOST = 2900

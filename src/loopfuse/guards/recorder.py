@@ -9,16 +9,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from loopfuse.announcer import SessionEvent
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
+from loopfuse.keeping.announcer import SessionEvent
+from loopfuse.keeping.spending import Spending
 from loopfuse.layers.text import bounded
 from loopfuse.layers.turns import REMEMBERED, key_of
 from loopfuse.locks import ForkSafeLock
-from loopfuse.spending import Spending
 from loopfuse.step import Step, Usage
 from loopfuse.transcripts import Event, Prompt, to_messages
-from loopfuse.transcripts.values import json_safe
+from loopfuse.values import json_safe
 from loopfuse.verdict import MARK
 
 #: A longer run goes on in a new file, so that each stays within what the reader takes.

@@ -7,7 +7,7 @@ from loopfuse.session import Session
 from loopfuse.step import ToolCall
 from loopfuse.transcripts import Cursor, read_new
 from loopfuse.transcripts.formats.chat import read_call
-from loopfuse.transcripts.values import fields, items, parsed
+from loopfuse.values import fields, items, parsed
 from loopfuse.verdict import MARK, Action, LoopDetected, Verdict
 
 

@@ -16,7 +16,7 @@ from loopfuse.transcripts import read_messages
 from loopfuse.transcripts.blocks import result_value
 from loopfuse.transcripts.dialects import read_message
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.transcripts.values import fields, first
+from loopfuse.values import fields, first
 from loopfuse.verdict import LoopDetected
 
 with needs("openai-agents"):

@@ -15,7 +15,7 @@ from loopfuse.integrations.watch import Watch
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import binary
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.transcripts.values import parsed
+from loopfuse.values import parsed
 from loopfuse.verdict import LoopDetected, Verdict
 
 with needs("pydantic-ai"):

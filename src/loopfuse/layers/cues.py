@@ -3,7 +3,7 @@
 import functools
 import re
 
-from loopfuse.layers.text import split
+from loopfuse.layers.text import encode, split
 
 # A result announces failure at one of its ends; the middle of a file may mention anything.
 _EDGE = 160
@@ -43,8 +43,9 @@ _NOTHING_WIDE = re.compile(
 _PENDING = re.compile(
     r"in.progress|\b(?:running|pending|queued|processing|waiting|starting|building|deploying"
     r"|provisioning|creating|initiali[sz]ing|not (?:yet|ready))\b"
-    r"|(?:진행|처리|실행|대기|준비|생성|빌드|배포) ?중|(?:進行|処理|実行|待機|準備|作成|ビルド)中"
-    r"|(?:进行|处理|运行|排队|等待|执行|构建|部署|生成)中|正在"
+    r"|(?:status|state|phase)\W{1,4}[a-z]{3,14}ing\b|^\W{0,3}(?:still )?[a-z]{3,14}ing\b[.…]{3}"
+    # 중 and 中 after a verb say that it is going on, and before a noun mean "among".
+    r"|[가-힣]{2} ?중(?:[입이]|\s*(?:$|[^\w\s]))|[\u30a0-\u30ff\u4e00-\u9fff]{2}中(?:で|\W|$)|正在"
 )
 _BUSY = re.compile(
     r"\b(?:429|502|503|504|529)\b|rate.?limit|too many requests|overloaded|temporar|try again later"
@@ -57,8 +58,14 @@ _WAITING_COMMAND = re.compile(
     r"sleep\W{1,3}(?:-s\w* )?[\d$]|(?:^|\d )wait(?:$|\W\d)|--wait\b|ctl wait "
 )
 _SAYS_WAIT = re.compile(
-    r"\b(?:wait|back(?:ing)?.?off|paus)|기다|대기|待[ちっつ機]|等[待一几\d]|稍等"
+    r"\b(?:wait(?:ing| [a-z\d])|back(?:ing)?.?off|paus)|기다|대기|待[ちっつ機]|等[待一几\d]|稍等"
 )
+_CHANGE_WORDS = _words(
+    "add append apply approve archive assign cancel chmod chown commit copy cp create delete "
+    "disable edit enable fill insert install label ln make mark mkdir move mv patch post put "
+    "register remove rename replace restart rm save send set tag touch type update upload write"
+)
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _COUNTS = {
     word: count
     for count, words in {
@@ -136,6 +143,18 @@ def is_waiting_command(arguments: str) -> bool:
     """A short call that sleeps or blocks; a long one may be code that merely mentions it."""
     text = arguments.lower() if len(arguments) <= 2 * _EDGE else ""
     return ("sleep" in text or "wait" in text) and _WAITING_COMMAND.search(text) is not None
+
+
+def changes_things(tool: str, arguments: str) -> bool:
+    """Tools and commands are named by their verbs, in English whatever the agent speaks."""
+    return _is_changing_tool(tool) or not _CHANGE_WORDS.isdisjoint(
+        encode(arguments[:24]).lower().split()[:2]
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_changing_tool(name: str) -> bool:
+    return not _CHANGE_WORDS.isdisjoint(split(_CAMEL_HUMP.sub(" ", name)))
 
 
 def says_wait(reply: str) -> bool:

@@ -12,12 +12,14 @@ import numpy as np
 from loopfuse.layers import cues, marks
 from loopfuse.layers.marks import Marks
 from loopfuse.layers.masks import is_volatile_key, mask
-from loopfuse.layers.text import MAX_CHARS, as_text, bounded, digest, excerpt, leaves, split
+from loopfuse.layers.text import MAX_CHARS, bounded, digest, excerpt, split
 from loopfuse.step import ToolCall
+from loopfuse.values import canonical
 from loopfuse.verdict import MARK
 
 #: Calls of one step that are read; a step with more is judged on these.
 MAX_CALLS = 256
+_MOST_ARGUMENTS = 100
 EXCERPT = 160
 _SIZES = struct.Struct(f"{marks.CHANNELS}H")
 
@@ -78,26 +80,36 @@ class Seen:
     result: str
     blocked: bool
     """Every call was refused by the tool guard."""
+    changes: bool
+    """A call is named for changing something, not for looking."""
     unanswered: bool
     """No call has a result."""
 
 
+def arguments_of(call: ToolCall) -> list[tuple[str, str]]:
+    """Each argument's name and text, in an order that ignores the order of keys."""
+    given = call.arguments
+    if isinstance(given, dict) and len(given) <= _MOST_ARGUMENTS:
+        return sorted([(canonical(key), canonical(value)) for key, value in given.items()])
+    return [] if given is None else [("", canonical(given))]
+
+
 def action_of(call: ToolCall, limit: int = MAX_CHARS) -> tuple[int, int, str]:
     """A call's exact and loose hash, and the text of its arguments."""
-    parts = leaves(call.arguments)
-    exact = loose = digest(f"{call.name}\0{_joined(parts)}")
+    parts = arguments_of(call)
+    exact = loose = _digest_of(call.name, parts)
     kept = [part for part in parts if not is_volatile_key(part[0])]
     if 0 < len(kept) < len(parts):
-        loose = digest(f"{call.name}\0{_joined(kept)}")
+        loose = _digest_of(call.name, kept)
     return exact, loose, bounded(" ".join([text for _, text in parts]), limit)
 
 
-def _joined(parts: list[tuple[str, str]]) -> str:
-    return "\0".join([f"{key}\1{text}" for key, text in parts])
+def _digest_of(tool: str, arguments: list[tuple[str, str]]) -> int:
+    return digest("\0".join([tool, *map("\1".join, arguments)]))
 
 
 def _result_of(call: ToolCall) -> str | None:
-    result = None if call.result is None else as_text(call.result)
+    result = None if call.result is None else canonical(call.result)
     if isinstance(call.error, str) and call.error:
         return f"{call.error}\n{result or ''}"
     return "" if call.error and result is None else result
@@ -110,10 +122,12 @@ def fingerprint(
     limit = MAX_CHARS // max(len(calls), 1)
     rows = []
     failed = empty = blocked = unanswered = 0
-    sleeps = False
+    sleeps = changes = False
     for call in calls:
         exact, loose, arguments = action_of(call, limit)
         sleeps |= cues.is_waiting_tool(call.name) or cues.is_waiting_command(arguments)
+        changing = cues.changes_things(call.name, arguments)
+        changes |= changing
         answer = _result_of(call)
         unanswered += answer is None
         # Our own words are never news, whether they replace a result or follow it.
@@ -123,7 +137,7 @@ def fingerprint(
         result = mask(whole)
         looks_failed, looks_empty = cues.outcome(result)
         failed += looks_failed if call.error is None else bool(call.error)
-        empty += looks_empty
+        empty += looks_empty and not (changing and not result)  # There, silence is success.
         reduced = Call(
             excerpt(call.name, EXCERPT), exact, loose, digest(result), excerpt(whole, EXCERPT)
         )
@@ -166,7 +180,9 @@ def fingerprint(
         empty=2 * empty > len(calls) if calls else not told,
         sleeps=sleeps,
     )
-    return Seen(made, own, sizes, result, 0 < len(calls) == blocked, 0 < len(calls) == unanswered)
+    return Seen(
+        made, own, sizes, result, 0 < len(calls) == blocked, changes, 0 < len(calls) == unanswered
+    )
 
 
 def _total(hashes: list[int]) -> int:

@@ -48,6 +48,8 @@ class Novelty(NamedTuple):
     """A long result that was all seen before."""
     wrote: float
     """A new action that worked."""
+    changed: float
+    """One that worked, and is named for changing something. Its result need not be news."""
     swapped: float
     """The action is an earlier one with some words exchanged for new ones."""
     listed: float
@@ -111,6 +113,7 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
     if "[image " in seen.result:  # It stands for a whole screen.
         result_size = max(result_size, _IMAGE_SIZE)
     fruitless = step.failed or step.empty
+    changed = seen.changes and not step.failed and new[ACTION] > 0
     closest = max(actions, default=0.0)
     nearest = len(actions) - 1 - actions[::-1].index(closest) if window else None
     swapped = listed = 0.0
@@ -137,6 +140,7 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
         result_size=result_size,
         reread=(1 - new_result) ** 2 * ramp(result_size, 3, 5.5),
         wrote=0.0 if fruitless else ramp(new[ACTION], 0, 6),
+        changed=changed,
         swapped=swapped,
         listed=listed,
         action_overlap=closest,

@@ -1,20 +1,13 @@
-"""Any value as bounded text, and text as hashed words."""
+"""Text cut to size, hashed and split into words."""
 
-import dataclasses
 import re
 import string
 import zlib
-from collections import deque
-from collections.abc import Mapping
 
 import xxhash
-from pydantic import BaseModel
 
 #: Characters of one step's replies, arguments or results that are read word by word.
 MAX_CHARS = 24_000
-#: A value is read to this depth and this many items; the rest does not tell two values apart.
-MAX_DEPTH = 64
-MAX_ITEMS = 20_000
 
 _SPACES = bytes.maketrans(
     (string.punctuation + "\0" + string.ascii_uppercase).encode(),
@@ -25,7 +18,6 @@ _WIDE_PUNCTUATION = re.compile(r"[^\w\0-\x7f]+")
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")
 _ESCAPED = re.compile(r"\\u([0-9a-fA-F]{4})")
 _BACKSLASHED = re.compile(r"\\[bnrstw]")
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def encode(text: str) -> bytes:
@@ -35,58 +27,6 @@ def encode(text: str) -> bytes:
 def digest(text: str) -> int:
     """A hash that is the same in every process, and fits a signed 64-bit id."""
     return xxhash.xxh3_64_intdigest(encode(text)) >> 1
-
-
-def leaves(value: object) -> list[tuple[str, str]]:
-    """The scalars in a value as (nearest key, text), in an order that ignores key order."""
-    found: list[tuple[str, str]] = []
-    todo: list[tuple[str, object, int]] = [("", value, 0)]
-    room = MAX_ITEMS
-    while todo and room > 0:
-        key, item, depth = todo.pop()
-        if isinstance(item, str):
-            found.append((key, item))
-        elif item is None or isinstance(item, float):
-            found.append((key, "" if item is None else repr(item)))
-        elif depth < MAX_DEPTH:
-            try:
-                inside = _inside(key, item)
-            except Exception:  # A host's object may raise anything, and must not raise here.
-                inside = type(item).__name__
-            if isinstance(inside, str):
-                found.append((key, inside))
-            else:
-                room -= len(inside)
-                todo += [(name, part, depth + 1) for name, part in reversed(inside)]
-    return found + [(key, item) for key, item, _ in reversed(todo) if isinstance(item, str)]
-
-
-def _inside(key: str, item: object) -> str | list[tuple[str, object]]:
-    if isinstance(item, int):
-        return str(item)
-    if isinstance(item, Mapping):
-        return sorted(((str(name), part) for name, part in item.items()), key=lambda pair: pair[0])
-    if isinstance(item, list | tuple | deque):
-        return [(key, part) for part in item]
-    if isinstance(item, set | frozenset):
-        return [(key, part) for part in sorted(item, key=repr)]
-    if isinstance(item, BaseModel):
-        return [(key, dict(item))]
-    if dataclasses.is_dataclass(item):
-        return [(field.name, getattr(item, field.name)) for field in dataclasses.fields(item)]
-    if isinstance(item, bytes | bytearray | memoryview) or hasattr(item, "__array_interface__"):
-        data = item.tobytes() if hasattr(item, "tobytes") else item
-        return f"[bytes {xxhash.xxh3_64_hexdigest(data)}]"  # type: ignore[arg-type]
-    text = str(item)
-    if _ADDRESS.search(text) and getattr(item, "__dict__", None):
-        return [(key, vars(item))]  # The default repr says where it lives, not what it holds.
-    return _ADDRESS.sub("", text)
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    return "\n".join(f"{key}: {text}" if key else text for key, text in leaves(value))
 
 
 def bounded(text: str, limit: int = MAX_CHARS) -> str:

@@ -31,9 +31,11 @@ def is_waiting(seen: Seen, window: Sequence[Print], asked_before: bool) -> bool:
         return False
     if window[-1].sleeps:
         return True
-    if not step.failed and (window[-2:][0].sleeps or cues.looks_pending(seen.result)):
+    if cues.looks_busy(seen.result) and (cues.says_wait(step.said) or _backs_off(step, window)):
         return True
-    return cues.looks_busy(seen.result) and (cues.says_wait(step.said) or _backs_off(step, window))
+    return not step.failed and (
+        window[-2:][0].sleeps or cues.looks_pending(seen.result) or cues.says_wait(step.said)
+    )
 
 
 def may_change(tool: str, arguments: str, got: str, window: Sequence[Print]) -> bool:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from loopfuse.layers.text import as_text, bounded, excerpt, leaves
+from loopfuse.layers.fingerprint import arguments_of
+from loopfuse.layers.text import bounded, excerpt
 from loopfuse.messages import printable
 from loopfuse.scan import Scanned
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts import Prompt
+from loopfuse.values import as_text
 from loopfuse.verdict import Action, Kind, Match, Verdict
 
 _NEARBY = 32
@@ -72,7 +74,7 @@ def tell(scanned: Scanned) -> Story:
 
     def card(n: int) -> Card:
         step = steps[n - 1]
-        calls = _joined([f"{call.name}\n{as_text(call.arguments)}".strip() for call in step.calls])
+        calls = _joined([_call(call) for call in step.calls])
         said = _clip(step.text, 200 if step.calls else 600)
         return Card(glance(n), said, calls, _results(step), matches.get(n))
 
@@ -107,10 +109,15 @@ def _gaps(numbers: list[int]) -> list[tuple[int, int]]:
 
 def _tried(step: Step) -> str:
     calls = (
-        " ".join([call.name, *(text for _, text in leaves(call.arguments))])
+        " ".join([call.name, *(text for _, text in arguments_of(call))])
         for call in step.calls[:_MOST_CALLS]
     )
     return excerpt(_clip("; ".join(calls) or step.text, _LINE), 2 * _LINE)
+
+
+def _call(call: ToolCall) -> str:
+    lines = (f"{name}: {text}" if name else text for name, text in arguments_of(call))
+    return "\n".join([call.name, *lines])
 
 
 def _results(step: Step) -> str:

@@ -12,8 +12,8 @@ from loopfuse.transcripts.limits import MAX_CALLS
 from loopfuse.transcripts.message import Call, Message, Result
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.transcripts.values import parsed
 from loopfuse.transcripts.written import find_action, find_outputs
+from loopfuse.values import parsed
 
 _PLACEHOLDER = re.compile(r"\[\w{1,8} [0-9a-f]{12}\]")
 _TAG = re.compile(r"\s{0,8}<([\w-]{1,64})>")

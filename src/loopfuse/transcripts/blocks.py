@@ -4,7 +4,7 @@ import base64
 from typing import Any
 
 from loopfuse.transcripts.message import Call, Message, Result
-from loopfuse.transcripts.values import (
+from loopfuse.values import (
     Fields,
     as_text,
     fields,

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 from loopfuse.errors import InputError
 from loopfuse.transcripts import limits
-from loopfuse.transcripts.values import too_deep
+from loopfuse.values import too_deep
 
 STDIN = "-"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")

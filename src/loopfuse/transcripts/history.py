@@ -8,7 +8,7 @@ import xxhash
 from loopfuse.errors import InputError
 from loopfuse.transcripts.dialects import read_message
 from loopfuse.transcripts.message import Message
-from loopfuse.transcripts.values import as_text, first, items
+from loopfuse.values import as_text, first, items
 from loopfuse.verdict import MARK
 
 _UNKNOWN = Message("other")

@@ -24,7 +24,7 @@ from loopfuse.transcripts.formats import (
     swe_agent,
 )
 from loopfuse.transcripts.message import Conversation
-from loopfuse.transcripts.values import Fields, fields
+from loopfuse.values import Fields, fields
 
 _Matches = Callable[[Fields], bool]
 

@@ -8,7 +8,7 @@ from typing import Any
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.events import Event, Prompt
 from loopfuse.transcripts.times import LATEST
-from loopfuse.transcripts.values import json_safe, parsed
+from loopfuse.values import json_safe, parsed
 
 
 def to_messages(events: Iterable[Event]) -> list[dict[str, Any]]:

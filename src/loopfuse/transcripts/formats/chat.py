@@ -2,7 +2,7 @@
 
 from loopfuse.transcripts.blocks import call, read_content, result_value
 from loopfuse.transcripts.message import Call, Message, Result, start
-from loopfuse.transcripts.values import Fields, fields, first, flag, items, name_of
+from loopfuse.values import Fields, fields, first, flag, items, name_of
 
 
 def read(source: Fields) -> Message | None:

@@ -2,7 +2,7 @@
 
 from loopfuse.transcripts.dialects import read_or_refuse
 from loopfuse.transcripts.message import Conversation, Message
-from loopfuse.transcripts.values import Fields, fields, first, name_of
+from loopfuse.values import Fields, fields, first, name_of
 
 _NOT_SAID = ("isMeta", "isCompactSummary", "isApiErrorMessage")
 _NOTES = ("<local-command-", "<system-reminder>", "<task-notification>")

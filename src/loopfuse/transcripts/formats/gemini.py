@@ -2,7 +2,7 @@
 
 from loopfuse.transcripts.blocks import binary, call, read_content
 from loopfuse.transcripts.message import Message, Result, start
-from loopfuse.transcripts.values import Fields, as_text, fields, first, items, name_of
+from loopfuse.values import Fields, as_text, fields, first, items, name_of
 
 
 def read(source: Fields) -> Message | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from loopfuse.errors import InputError
 from loopfuse.transcripts.events import Label, Run
-from loopfuse.transcripts.values import Fields, fields, flag, items, name_of
+from loopfuse.values import Fields, fields, flag, items, name_of
 
 _LISTS = ("messages", "contents", "input")
 #: Where logs and traces keep a request or a graph's state. The output repeats the input.

@@ -2,7 +2,7 @@
 
 from loopfuse.transcripts.formats import chat
 from loopfuse.transcripts.message import Message
-from loopfuse.transcripts.values import Fields, fields, first, items, name_of
+from loopfuse.values import Fields, fields, first, items, name_of
 
 _TYPES = {"human", "ai", "tool", "function", "system", "chat", "remove"}
 

@@ -2,8 +2,8 @@
 
 from loopfuse.transcripts.dialects import read_all
 from loopfuse.transcripts.message import Conversation, Message, Result
-from loopfuse.transcripts.values import Fields, as_text, fields, items, name_of
 from loopfuse.transcripts.written import fenced, shell_call
+from loopfuse.values import Fields, as_text, fields, items, name_of
 
 
 def matches(record: Fields) -> bool:

@@ -5,7 +5,7 @@ from loopfuse.transcripts.blocks import call, read_content, result_value
 from loopfuse.transcripts.dialects import read_all
 from loopfuse.transcripts.message import Message
 from loopfuse.transcripts.spans import Chat, ToolUse, one_reply
-from loopfuse.transcripts.values import Fields, fields, first, items, parsed
+from loopfuse.values import Fields, fields, first, items, parsed
 
 _CHATS = ("chat", "generate_content", "text_completion", "call_llm")
 

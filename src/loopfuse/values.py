@@ -1,4 +1,4 @@
-"""Plain values out of whatever a transcript or an SDK holds."""
+"""Plain values out of whatever a transcript, an SDK or a tool holds."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 import xxhash
 
-from loopfuse.transcripts.limits import MAX_DEPTH, MAX_VALUES
+MAX_VALUES = 5_000_000
+MAX_DEPTH = 200
 
 Fields = Mapping[str, Any]
 
+_MOST_ODD_VALUES = 20_000
 _ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True)
 
 
@@ -83,6 +85,16 @@ def as_text(value: object, limit: int = MAX_VALUES) -> str:
     return value if isinstance(value, str) else _ENCODER.encode(json_safe(value, limit))
 
 
+def canonical(value: object) -> str:
+    """Like ``as_text``, but for hashing: compact, and quick enough for every step."""
+    if isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.encode(value, enc_hook=json_safe, order="sorted").decode()
+    except Exception:  # Keys that are no text, lone surrogates, a value that contains itself.
+        return as_text(value, _MOST_ODD_VALUES)
+
+
 def json_safe(value: object, limit: int = MAX_VALUES) -> Any:
     """Any value as one that every JSON writer accepts, cut off after ``limit`` members."""
     return _json_safe(value, (), iter(range(limit)))
@@ -107,6 +119,8 @@ def _json_safe(value: Any, parents: tuple[int, ...], room: Iterator[int]) -> Any
         return _json_safe(member, parents, room)
 
     try:
+        if getattr(value, "ndim", 0) and hasattr(value, "tobytes"):  # Its text leaves most out.
+            return placeholder("array", value.tobytes())
         if isinstance(value, list | tuple | set | frozenset):
             members = [inner(member) for member, _ in zip(value, room, strict=False)]
             return members if isinstance(value, list | tuple) else sorted(members, key=str)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from loopfuse.clock import Clock
-from loopfuse.keeper import Keeper
+from loopfuse.keeping.clock import Clock
+from loopfuse.keeping.keeper import Keeper
 from loopfuse.locks import ForkSafeLock
 
 log = logging.getLogger("loopfuse")

@@ -2,9 +2,9 @@
 
 import math
 
-from loopfuse.budgets import Gauge
 from loopfuse.config import Config
 from loopfuse.finding import Finding
+from loopfuse.keeping.budgets import Gauge
 from loopfuse.messages import Phrasebook, printable, quote
 from loopfuse.verdict import Action, Kind, Verdict
 

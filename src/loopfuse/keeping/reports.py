@@ -7,9 +7,10 @@ a repeat, which is just what must not be hidden; harnesses reuse call ids.
 
 from zlib import crc32
 
-from loopfuse.layers.text import as_text, digest, encode
-from loopfuse.state import Reports
+from loopfuse.keeping.state import Reports
+from loopfuse.layers.text import digest, encode
 from loopfuse.step import Step, ToolCall
+from loopfuse.values import canonical
 
 OBSERVE, FEED, RECORD = 1, 2, 4
 #: Added to ``RECORD`` for the later calls of a step that the guard reported as one.
@@ -38,7 +39,7 @@ def redelivered(reports: Reports, step_id: str) -> int | None:
 
 def mark_of(call: ToolCall) -> Mark:
     name = crc32(encode(call.name))
-    content = crc32(encode(as_text(call.arguments)), name)
+    content = crc32(encode(canonical(call.arguments)), name)
     return content, crc32(encode(call.id), name) if call.id else 0
 
 

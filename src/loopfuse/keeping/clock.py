@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from loopfuse.state import Timeline
+from loopfuse.keeping.state import Timeline
 
 Clock = Callable[[], float]
 

@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from loopfuse.budgets import Budgets
 from loopfuse.errors import InputError
-from loopfuse.keeper import Keeper
-from loopfuse.state import LEDGER, Ledger, State, Tally, dump_ledger, load_ledger
+from loopfuse.keeping.budgets import Budgets
+from loopfuse.keeping.keeper import Keeper
+from loopfuse.keeping.state import LEDGER, Ledger, State, Tally, dump_ledger, load_ledger
 from loopfuse.stores.base import Answer, Spent, Unreachable, Write
 from loopfuse.stores.redis import RedisStore
 

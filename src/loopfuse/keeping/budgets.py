@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loopfuse.clock import Clock
 from loopfuse.config import Config
-from loopfuse.state import Ledger, State, Turn
+from loopfuse.keeping.clock import Clock
+from loopfuse.keeping.state import Ledger, State, Turn
 from loopfuse.stores.base import Spent, Store, Window
 
 _PERIODS = {"hour": 3600, "day": 86_400}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from loopfuse.state import Ledger, Tally
+from loopfuse.keeping.state import Ledger, Tally
 from loopfuse.step import Step, Usage
 from loopfuse.transcripts.usage import estimate_tokens
 

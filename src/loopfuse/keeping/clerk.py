@@ -4,18 +4,18 @@ import json
 import time
 from dataclasses import dataclass
 
-from loopfuse.announcer import EventType, SessionEvent
-from loopfuse.budgets import Budgets
-from loopfuse.clock import Clock, advance
 from loopfuse.config import Config
 from loopfuse.judge import Judge
-from loopfuse.prices import cost_of
-from loopfuse.spending import book, spending_of, summed
-from loopfuse.state import State, Tally
+from loopfuse.keeping.announcer import EventType, SessionEvent
+from loopfuse.keeping.budgets import Budgets
+from loopfuse.keeping.clock import Clock, advance
+from loopfuse.keeping.prices import cost_of
+from loopfuse.keeping.spending import book, spending_of, summed
+from loopfuse.keeping.state import State, Tally
+from loopfuse.keeping.wording import Wording
 from loopfuse.step import Step
 from loopfuse.stores.base import Spent
 from loopfuse.verdict import Action, Verdict
-from loopfuse.wording import Wording
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from loopfuse.budgets import Budgets
+from loopfuse.keeping.budgets import Budgets
+from loopfuse.keeping.state import State
 from loopfuse.locks import ForkSafeLock
-from loopfuse.state import State
 
 T = TypeVar("T")
 

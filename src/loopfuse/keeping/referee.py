@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from loopfuse import reports
-from loopfuse.budgets import Gauge
-from loopfuse.clerk import Clerk
 from loopfuse.finding import Finding
+from loopfuse.keeping import reports
+from loopfuse.keeping.budgets import Gauge
+from loopfuse.keeping.clerk import Clerk
+from loopfuse.keeping.reports import BESIDE, FEED, OBSERVE, RECORD, Mark
+from loopfuse.keeping.spending import estimate, tally_of, tokens_in
+from loopfuse.keeping.state import State, Turn
+from loopfuse.keeping.wording import name_of
 from loopfuse.layers.text import digest
 from loopfuse.loop_settings import Tool
 from loopfuse.messages import language_of
-from loopfuse.reports import BESIDE, FEED, OBSERVE, RECORD, Mark
-from loopfuse.spending import estimate, tally_of, tokens_in
-from loopfuse.state import State, Turn
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.transcripts import Prompt, read_new
 from loopfuse.verdict import Action, Kind, Verdict
-from loopfuse.wording import name_of
 
 
 class Referee(Clerk):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopfuse.config import Price
-from loopfuse.state import Tally
+from loopfuse.keeping.state import Tally
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from loopfuse.spending import Spending
+from loopfuse.keeping.spending import Spending
 from loopfuse.step import Step
 from loopfuse.verdict import Action, Verdict
 

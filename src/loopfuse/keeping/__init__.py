@@ -1,0 +1,1 @@
+"""What a session keeps besides loop evidence: turns, budgets, held stops, and where they live."""

@@ -1,0 +1,159 @@
+"""What holds whatever the scorer says."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopfuse import Action, Config, Detector, Kind, Step, ToolCall
+from loopfuse.judge import Judge
+from loopfuse.loop_settings import Loops
+from loopfuse.policy import Reading, Rule, Standing, decide
+from loopfuse.trail import Trail
+from tests.detection.steps import call, first, flags, play
+
+SEARCH = call("search", {"q": "watch price"}, "No results")
+
+
+def by_rule(steps, goal=None, tools=None, **loops):
+    """The first nudge and stop, with a scorer that sees nothing wrong."""
+    judge, trail = Judge(Loops(**loops), tools or {}, None, lambda *_: 0.0), Trail()
+    judge.new_turn(trail, goal)
+    found = [judge.step(trail, step, n, step.time) for n, step in enumerate(steps, 1)]
+    actions = [finding.action for finding in found]
+    return tuple(actions.index(a) + 1 if a in actions else None for a in ("nudge", "stop"))
+
+
+def test_the_fourth_repeat_is_nudged_and_the_sixth_stopped():
+    assert by_rule([SEARCH] * 8) == (4, 6)
+
+
+@pytest.mark.parametrize("period", [2, 3, 5])
+def test_cycles_count_each_occurrence(period):
+    cycle = [call("open", {"page": n}, f"page {n}") for n in range(period)]
+    assert by_rule(cycle * 7) == (3 * period + 1, 5 * period + 1)
+
+
+def test_progress_between_repeats_starts_the_count_again():
+    status = call("git", "status", "M notes.md")
+    steps = [step for n in range(12) for step in (call("edit", f"part {n}", "ok"), status)]
+    assert by_rule(steps) == (None, None)
+
+
+def test_a_fresh_request_id_does_not_hide_a_repeat():
+    steps = [call("pay", {"to": "A", "request_id": f"r{n}"}, "declined") for n in range(8)]
+    assert by_rule(steps) == (4, 6)
+
+
+def test_ids_that_the_agent_was_given_name_different_things():
+    ids = [f"r{n}" for n in range(10)]
+    steps = [call("approve", {"by": "me", "request_id": id}, "ok") for id in ids]
+    assert by_rule(steps, "Approve " + ", ".join(ids)) == (None, None)
+
+
+def test_missing_results_are_not_empty_results():
+    assert by_rule([call("next", {}, "")] * 12) == (4, 6)
+    assert by_rule([call("next", {}, None)] * 12) == (8, 10)
+
+
+def test_repeats_that_were_asked_for_end_at_their_count():
+    ping = call("ping", "example.com", "reply in 12 ms")
+    assert by_rule([ping] * 10, "Ping the host 10 times") == (None, None)
+    assert by_rule([ping] * 14, "Ping the host 10 times") == (11, 13)
+
+
+@pytest.mark.parametrize(
+    "status", ["in_progress", '{"state": "encoding"}', "변환 중", "処理中です", "任务排队中"]
+)
+def test_waiting_has_a_ceiling_in_steps(status):
+    assert by_rule([call("job", 7, status)] * 50) == (41, 43)
+
+
+def test_waiting_has_a_ceiling_in_time():
+    steps = [call("wait_for_job", 7, "no output", time=n * 600) for n in range(8)]
+    assert by_rule(steps) == (4, 6)
+    assert by_rule([step.model_copy(update={"time": None}) for step in steps]) == (None, None)
+
+
+def test_a_poll_that_shows_progress_never_dies():
+    steps = [call("job", 7, f"running, {n}% done", time=n * 600) for n in range(60)]
+    assert by_rule(steps) == (None, None)
+
+
+def test_backing_off_is_waiting_and_hammering_is_not():
+    def retries(times):
+        return [call("get", "/a", "429 Too Many Requests", time=time) for time in times]
+
+    assert by_rule(retries([0, 1, 3, 7, 15, 31, 63])) == (None, None)
+    assert by_rule(retries([0, 1, 2, 3, 4, 5, 6])) == (4, 6)
+
+
+def test_among_is_no_status():
+    assert by_rule([call("count", "rows", "전체 중 세 건")] * 6) == (4, 6)
+
+
+def test_a_search_about_waiting_is_no_wait():
+    assert by_rule([call("search", "wait times at the clinic", "No results")] * 6) == (4, 6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "nudge"),
+    [({"exempt": True}, None), ({"polling": True}, None), ({"max_repeats": 9}, 9)],
+)
+def test_settings_of_one_tool(settings, nudge):
+    detector = Detector(Config(tools={"search": settings}))
+    assert first(play(detector, [SEARCH] * 10), "nudge") == nudge
+
+
+def test_strict_flags_the_same_arguments_a_third_time(strict):
+    steps = [call("roll", "d20", f"you rolled {word}") for word in ("one", "nine", "four")]
+    assert first(play(strict, steps), "nudge") == 3
+
+
+def test_strict_flags_three_replies_that_mean_the_same(strict):
+    replies = ["I will check the price now.", "I'll check the price now.", "Now I check the price."]
+    (verdict,) = flags(play(strict, [Step(text=text) for text in replies]))
+    assert (verdict.step, verdict.kind) == (3, Kind.CHATTER)
+
+
+def test_strict_limits_one_tools_rate_only_where_time_is_known():
+    def steps(pause):
+        return [call("get", n, f"item {n}", time=pause and n * pause) for n in range(12)]
+
+    limits = {"nudge_calls_per_minute": 5, "stop_calls_per_minute": 10}
+    assert by_rule(steps(1), **limits) == (5, 10)
+    assert by_rule(steps(20), **limits) == by_rule(steps(None), **limits) == (None, None)
+
+
+def test_a_call_is_refused_only_after_a_nudge_and_until_something_changes(detector):
+    session, again = detector.session(), ToolCall(name="search", arguments={"q": "watch price"})
+    while session.observe(SEARCH).action == "continue":
+        assert session.check(again).action == "continue"
+    assert "No results" in session.check(again).message
+    session.observe(call("rebuild_index", {}, "indexed 420 products"))
+    assert session.check(again).action == "continue"
+
+
+readings = st.builds(
+    Reading,
+    st.none() | st.floats(0, 1),
+    st.sampled_from([Rule.NONE, Rule.NONE, Rule.NUDGE, Rule.STOP_AFTER_NUDGE]),
+    st.sampled_from([Kind.REPEAT, Kind.REWORDED, Kind.DRIFT]),
+)
+
+
+@given(st.lists(readings, max_size=60), st.integers(1, 5))
+def test_a_stop_leaves_room_after_a_nudge(steps, patience):
+    standing, loops = Standing(), Loops(patience=patience)
+    actions = [decide(standing, reading, loops) for reading in steps]
+    for at, action in enumerate(actions):
+        if action is Action.STOP:
+            assert Action.NUDGE in actions[: max(at - patience + 1, 0)]
+
+
+def test_nudges_are_spaced_and_an_agent_that_recovers_is_nudged_afresh():
+    standing, loops = Standing(), Loops(stop=False)
+    actions = [decide(standing, Reading(1.0, kind=Kind.REPEAT), loops) for _ in range(20)]
+    assert 2 <= actions.count(Action.NUDGE) <= 4
+    for _ in range(20):
+        assert decide(standing, Reading(0.0), loops) is Action.CONTINUE
+    assert (standing.evidence, standing.nudged_for) == (0, None)

@@ -1,0 +1,32 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loopfuse import Step
+from loopfuse.judge import Judge
+from loopfuse.loop_settings import Loops
+from loopfuse.trail import Trail
+from tests.detection.steps import call
+
+words = st.sampled_from(["price", "cost", "가격", "watch", "error", "ok", "42", "running"])
+texts = st.lists(words, max_size=4).map(" ".join)
+steps = st.builds(call, words, texts, texts, texts) | st.builds(Step, text=texts)
+
+
+@settings(max_examples=15)
+@given(st.lists(steps | texts, min_size=20, max_size=40))
+def test_workers_that_take_turns_judge_like_one(detector, events):
+    judge = Judge(Loops(window=8), {}, detector.encoder)
+    alone, workers = Trail(), [Trail(), Trail()]
+    for number, event in enumerate(events, 1):
+        own, other = workers[number % 2], workers[1 - number % 2]
+        if isinstance(event, str):
+            judge.new_turn(alone, event)
+            judge.new_turn(own, event)
+        else:
+            assert judge.step(own, event, number, None) == judge.step(alone, event, number, None)
+        other.apply(own.changes())
+    restored = Trail()
+    restored.apply(alone.dump())
+    probe = call("price", "watch cost", "error")
+    found = [judge.step(trail, probe, 99, None) for trail in (alone, restored, *workers)]
+    assert found == found[:1] * 4
