@@ -12,6 +12,7 @@ from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.guards.outbox import EXIT_SECONDS, Outbox
 from loopfuse.keeping.announcer import SessionEvent
+from loopfuse.layers.fingerprint import arguments_of
 from loopfuse.layers.text import excerpt
 from loopfuse.locks import ForkSafeLock
 from loopfuse.step import Step
@@ -186,5 +187,6 @@ def _severity(cost: float) -> Severity:
 def _excerpt(step: Step) -> str:
     parts = [step.text]
     for call in step.calls[:3]:
-        parts += [call.name, as_text(call.arguments), as_text([call.result, call.error or None])]
+        outcome = [as_text(part) for part in (call.result, call.error or None) if part is not None]
+        parts += [call.name, *(f"{name}: {text}" for name, text in arguments_of(call)), *outcome]
     return " | ".join(excerpt(part, 100) for part in parts if part)
