@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from loopfuse import Kind, Usage
+from loopfuse import Kind, Step, Usage
 from loopfuse.guards import Alerts, outbox
 from tests.guards.runs import PRICES, loop
 from tests.stores.redis_server import redis_server, redis_url  # noqa: F401
@@ -169,3 +169,18 @@ Alerts(detector, lambda alert: threading.Event().wait())
 loop(detector.session())
 """)
     assert "1 alerts unsent" in errors
+
+
+@pytest.mark.parametrize(("restored", "expected"), [(True, 1), (False, 3)])
+def test_an_incident_lasts_as_long_as_its_session(make_detector, listen, restored, expected):
+    detector = make_detector(watch_only=True)
+    got = listen(detector, nudges=True)
+    for _ in range(3):
+        session = detector.session("run-1")
+        loop(session)
+        session.observe(Step(text="Something else."))
+        snapshot = session.snapshot()
+        session.close()
+        if restored:
+            detector.restore(snapshot)
+    assert [alert.type for alert in got()] == ["nudge", "stop"] * expected

@@ -178,10 +178,23 @@ def test_memory_is_bounded(folder):
     taking = Recorder(detector, folder)
     for _ in range(20):
         loop(detector.session(), 1)
-    assert (len(taking._runs), len(list(folder.iterdir()))) == (5, 20)
+    assert (len(taking._runs._open), len(list(folder.iterdir()))) == (5, 20)
 
 
 def test_a_file_is_no_folder(detector, folder):
     folder.touch()
     with pytest.raises(ConfigError, match="cannot be a folder"):
         Recorder(detector, folder)
+
+
+@pytest.mark.parametrize("cents", [0, 1])
+def test_a_session_that_is_closed_and_restored_stays_one_run(detector, folder, cents):
+    live, session = record(detector, folder), detector.session("run-1", "Find the watch")
+    for _ in range(6):
+        loop(session, 1, cents=cents)
+        snapshot = session.snapshot()
+        session.close()
+        session = detector.restore(snapshot)
+    (again,) = scan([folder], detector.config)
+    assert said(again.verdicts) == said(live)
+    assert live[-1].action == "stop"

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
+from loopfuse.guards.notes import Notes
 from loopfuse.guards.outbox import EXIT_SECONDS, Outbox
 from loopfuse.keeping.announcer import SessionEvent
 from loopfuse.layers.fingerprint import arguments_of
@@ -83,7 +84,7 @@ class Alerts:
         self._nudges = nudges
         self._summing = summary_every is not None
         self._include_text = include_text
-        self._told: dict[str, set[tuple[Action, bool]]] = {}
+        self._told = Notes(set[tuple[Action, bool]], detector.config.max_sessions)
         """The incidents of each session's current turn."""
         self._period = _Period()
         self._guard = ForkSafeLock()
@@ -111,9 +112,7 @@ class Alerts:
     def _hear(self, event: SessionEvent) -> None:
         action = event.verdict.action
         with self._guard.lock:
-            if event.type in ("turn", "resume", "close"):
-                self._told.pop(event.session_id, None)
-            incident = event.new and self._is_first(event)
+            incident = self._is_incident(event)
             if self._summing:
                 period = self._own_period()
                 period.steps += event.type == "step"
@@ -131,14 +130,15 @@ class Alerts:
         if line and cost - event.added.known_cost <= line + _ROUNDING < cost:
             self._alert("cost", f"The session has cost more than ${line:,.2f}.", None, event)
 
-    def _is_first(self, event: SessionEvent) -> bool:
-        told = self._told.setdefault(event.session_id, set())
-        if len(self._told) > self._config.max_sessions:
-            del self._told[next(iter(self._told))]
+    def _is_incident(self, event: SessionEvent) -> bool:
+        told = self._told.of(event)
+        if event.type in ("turn", "resume"):
+            told.clear()
         incident = (event.verdict.action, event.verdict.kind is Kind.BUDGET)
-        first = incident not in told
+        if not event.new or incident in told:
+            return False
         told.add(incident)
-        return first
+        return True
 
     def _alert(self, what: AlertType, reason: str, kind: Kind | None, event: SessionEvent) -> None:
         usage = event.usage

@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
+from loopfuse.guards.notes import Notes
 from loopfuse.keeping.announcer import SessionEvent
 from loopfuse.keeping.spending import Spending
 from loopfuse.layers.text import bounded
@@ -59,7 +59,7 @@ class Recorder:
             raise ConfigError(f"{folder}: cannot be written to")
         self._redact = redact
         self._config = detector.config
-        self._runs: OrderedDict[str, _Run] = OrderedDict()
+        self._runs = Notes(_Run, detector.config.max_sessions)
         self._guard = ForkSafeLock()
         self._unsubscribe = detector.subscribe(self._hear)
 
@@ -73,12 +73,7 @@ class Recorder:
         text = event.text and bounded(self._clean(event.text))
         name = self._clean(event.session_id)
         with self._guard.lock:
-            run = self._runs.pop(event.session_id, None) or _Run()
-            if event.type == "close":
-                return
-            self._runs[event.session_id] = run
-            if len(self._runs) > self._config.max_sessions:
-                self._runs.popitem(last=False)
+            run = self._runs.of(event)
             _count(run, event.added)
             if event.type in ("turn", "resume"):
                 self._turn(run, text, event.time)

@@ -30,7 +30,10 @@ class Room(NamedTuple):
 
 
 class _Unswept(MemoryStorage):
-    """Without the library's sweeper, a thread that copies every log each 10 ms and frees no key."""
+    """Without the library's sweeper, a thread that copies every log each 10 ms and frees no key.
+
+    No setting turns it off. This module uses private parts, so ``limits`` is pinned to one series.
+    """
 
     def _MemoryStorage__schedule_expiry(self) -> None:
         pass
