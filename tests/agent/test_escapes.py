@@ -2,8 +2,9 @@ import pytest
 
 from benchmarks.chat_server import Raw, Say
 from benchmarks.runaways import RUNAWAYS, play
-from loopfuse import ConfigError
+from loopfuse import ConfigError, Usage
 from loopfuse.agent import Agent, Router
+from loopfuse.guards import RateLimiter
 from loopfuse.verdict import MARK
 
 GOAL = "What does the watch cost?"
@@ -87,9 +88,10 @@ def test_the_user_sets_the_ladder(scripted, ladder):
     assert list(result.usage.by_model) == ["small"]
 
 
-def test_a_budget_that_ends_with_the_loop_forbids_the_escapes(scripted):
+@pytest.mark.parametrize(("name", "each"), [("steps", 1), ("tokens", 100)])
+def test_a_budget_that_ends_with_the_loop_forbids_the_escapes(scripted, name, each):
     steps = scripted([AGAIN], [search])[0].run(GOAL).steps
-    config, router = {"budget": {"steps": steps}}, Router(["small", "large"])
+    config, router = {"budget": {name: steps * each}}, Router(["small", "large"])
     agent, server = scripted([AGAIN], [search], config=config, model=router)
     assert agent.run(GOAL).verdict.kind == "budget"
     assert len(server.requests) == steps
@@ -115,3 +117,25 @@ def test_runaways_end_within_their_bounds(runaway):
     assert result.status == "stopped"
     assert result.verdict.kind != "budget"
     assert calls <= runaway.bound
+
+
+def test_options_about_tools_stay_out_of_the_last_request(scripted):
+    options = {"tool_choice": "auto", "parallel_tool_calls": False, "temperature": 0}
+    agent, server = scripted([AGAIN], [search], endpoint={"options": options})
+    agent.run(GOAL)
+    assert options.items() <= server.requests[0].items()
+    assert options.keys() & server.requests[-1].keys() == {"temperature"}
+
+
+def test_a_budget_that_is_spent_during_a_wait_forbids_the_last_request(scripted):
+    class Limiter(RateLimiter):
+        async def await_turn(self, key, timeout=None):
+            if session.verdict.action == "stop":
+                agent.detector.session(client="acme").charge(Usage(input_tokens=10_000))
+            return self.acquire(key)
+
+    config = {"budget": {"client_tokens_per_day": 10_000}}
+    agent, server = scripted([AGAIN], [search], config=config, endpoint={"limiter": Limiter(99)})
+    session = agent.detector.session(client="acme")
+    assert agent.run(GOAL, session=session).verdict.kind == "budget"
+    assert all("tools" in request for request in server.requests)

@@ -134,3 +134,12 @@ def test_critiques_are_read(text, found):
 @given(st.text(), st.lists(st.text(), max_size=5), st.text())
 def test_prose_around_a_critique_changes_nothing(before, found, after):
     assert read_issues(before + issues(*found) + after) == found
+
+
+def test_an_async_validator_is_awaited(serve, detector):
+    async def has_price(draft):
+        return "$" in draft
+
+    endpoint = serve(["It is cheap.", "It is $200.", '{"issues": []}']).endpoint()
+    result = refine("Price?", "small", validators=[has_price], endpoint=endpoint, detector=detector)
+    assert [round.valid for round in result.rounds] == [False, True]

@@ -1,6 +1,7 @@
 import asyncio
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count, repeat
 
 import pytest
@@ -209,3 +210,46 @@ def test_wrong_use_is_refused(scripted):
         scripted(["Hi."])[0].run("  ")
     with pytest.raises(ConfigError, match="name of a model"):
         Agent("")
+
+
+def test_many_runs_can_wait_for_tools_and_summaries_at_once(scripted):
+    runs = 3
+    together = threading.Barrier(runs, timeout=20)
+
+    def read(page: int) -> str:
+        if page < runs:
+            together.wait()
+        return " ".join(f"word{page}x{n}" for n in range(120))
+
+    def model(request):
+        if request["model"] == "cheap" or "Summary" in str(request):
+            return "Done."
+        return Say(calls=[("read", {"page": next(pages) if request["messages"][1:] else 0})])
+
+    pages = count(runs)
+    options = {"context_tokens": 800, "summariser": "cheap", "config": {"semantic": False}}
+    agent, _ = scripted(model, [read], **options)
+
+    async def many():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        return await asyncio.gather(*(agent.arun("Read it all.") for _ in range(runs)))
+
+    assert [result.answer for result in asyncio.run(many())] == ["Done."] * runs
+    assert not together.broken
+
+
+@pytest.mark.parametrize("sync", [True, False])
+def test_a_tool_that_raises_stop_iteration_has_failed(scripted, sync):
+    def first() -> str:
+        return next(iter([]))
+
+    agent, server = scripted([Say(calls=[("first", {})]), "There is none."], [first])
+    result = agent.run("Which is first?") if sync else asyncio.run(agent.arun("Which is first?"))
+    assert result.answer == "There is none."
+    assert "StopIteration" in server.requests[-1]["messages"][-1]["content"]
+
+
+def test_a_memory_does_not_quietly_lift_the_context_budget(scripted):
+    agent, _ = scripted(["Hello."], context_tokens=1000)
+    with pytest.raises(ConfigError, match=r"Memory\(1000\)"):
+        agent.run("Hi", memory=Memory())

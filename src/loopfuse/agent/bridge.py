@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -51,23 +52,43 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return wait
 
 
-async def call_sync(function: Callable[[], T]) -> T:
-    """Call a blocking function on the thread that waits in ``block_on``, or else in a worker.
+async def call_either(function: Callable[..., object], *arguments: object) -> object:
+    """Call a user's function, sync or async, on the thread in ``block_on`` or else on a new one.
 
     A tool may hold something that only works on the thread that made it, as SQLite does.
     """
-    jobs = getattr(_this_thread, "jobs", None)
-    if jobs is None:
-        return await asyncio.to_thread(function)
-    future: Future[T] = Future()
+    jobs, call = getattr(_this_thread, "jobs", None), partial(function, *arguments)
+    result = await (_call(call, jobs.put, Exception) if jobs else call_apart(call))
+    return await result if inspect.isawaitable(result) else result
+
+
+async def call_apart(function: Callable[[], T]) -> T:
+    """Call a function that may wait for long, or for the event loop, on a thread of its own.
+
+    The loop's few workers do the judging, so many runs at once would leave none for it.
+    """
+    return await _call(
+        function, lambda job: threading.Thread(target=job, daemon=True).start(), BaseException
+    )
+
+
+async def _call(
+    function: Callable[[], T],
+    start: Callable[[Callable[[], None]], object],
+    passed_on: type[BaseException],
+) -> T:
+    # Apart, because an asyncio future never finishes if it is given a StopIteration.
+    done, outcome = Future[None](), Future[T]()
     context = contextvars.copy_context()
 
     def job() -> None:
-        if future.set_running_or_notify_cancel():
+        if done.set_running_or_notify_cancel():
             try:
-                future.set_result(context.run(function))
-            except Exception as error:
-                future.set_exception(error)
+                outcome.set_result(context.run(function))
+            except passed_on as error:
+                outcome.set_exception(error)
+            done.set_result(None)
 
-    jobs.put(job)
-    return await asyncio.wrap_future(future)
+    start(job)
+    await asyncio.wrap_future(done)
+    return outcome.result()

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 #: Seconds that we wait at most for a rate limit, the user's or the server's.
 _LONGEST_WAIT = 120
 _LONGEST_BACKOFF = 8
+#: OpenAI refuses a request that has one of these and no tools.
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
 _NO_TIME = "The limit budget.seconds is used up."
 _OUT_OF_TIME = Verdict(action=Action.STOP, kind=Kind.BUDGET, reason=_NO_TIME, message=_NO_TIME)
 
@@ -133,8 +135,8 @@ class Line:
         left, backoff = self._endpoint.retries, self._endpoint.backoff
         while True:
             self._reading = None
-            await self.check_budgets()
             await self._await_limiter()
+            await self.check_budgets()
             self._reading = reply = Reply(model, sent)
             try:
                 return await self._stream(reply, request, watch())
@@ -152,6 +154,7 @@ class Line:
 
     async def _await_limiter(self) -> None:
         if limiter := self._endpoint.limiter:
+            await self.check_budgets()  # Or a run that is over would wait, and use up a call.
             allowance = await limiter.await_turn(self.session.client or "", _LONGEST_WAIT)
             if not allowance:
                 wait = allowance.retry_after
@@ -160,12 +163,15 @@ class Line:
     async def _stream(self, reply: Reply, request: dict[str, Any], cut_off: Watch) -> Reply:
         import openai
 
+        options = self._endpoint.options
+        if "tools" not in request:
+            options = {name: value for name, value in options.items() if name not in _NEED_TOOLS}
         try:
             async with await self._client.chat.completions.create(
                 model=reply.model,
                 stream=True,
                 stream_options={"include_usage": True},
-                extra_body=self._endpoint.options,
+                extra_body=options,
                 **request,
             ) as stream:
                 async for chunk in stream:

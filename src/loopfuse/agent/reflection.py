@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import partial
 
-from loopfuse.agent.bridge import blocking, call_sync
+from loopfuse.agent.bridge import blocking, call_either
 from loopfuse.agent.critique import among, read_issues, same_meaning
 from loopfuse.agent.endpoint import Endpoint
 from loopfuse.agent.line import Line, connect, turn_of
@@ -119,7 +118,7 @@ class _Reflection:
     async def round(self, line: Line) -> Ending | None:
         started, before = time.monotonic(), line.session.usage
         draft = await self._write(line)
-        faults = await call_sync(partial(self._validate, draft))
+        faults = await self._validate(draft)
         issues: list[str] | None = None
         try:
             # A draft that is known to be wrong is not worth a critic's tokens.
@@ -152,11 +151,11 @@ class _Reflection:
             raise LoopfuseError(reply.unfinished or f"{reply.model} wrote an empty draft.")
         return reply.text.strip()
 
-    def _validate(self, draft: str) -> list[str]:
+    async def _validate(self, draft: str) -> list[str]:
         faults = []
         for validator in self.validators:
             try:
-                found = validator(draft)
+                found = await call_either(validator, draft)
             except Exception as error:
                 found = f"{type(error).__name__}: {error}"
             if found is False:

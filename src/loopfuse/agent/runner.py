@@ -1,7 +1,6 @@
 """The agent loop. It is async; ``run`` only waits for it."""
 
 import asyncio
-import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Any
 
-from loopfuse.agent.bridge import block_on, call_sync
+from loopfuse.agent.bridge import block_on, call_apart, call_either
 from loopfuse.agent.endpoint import Endpoint
 from loopfuse.agent.escapes import Escape, Ladder, read_ladder
 from loopfuse.agent.line import Line, Watch, connect, turn_of
@@ -117,6 +116,8 @@ class Agent:
         memory: Memory | None = None,
     ) -> Result:
         """``run``, for async code."""
+        if memory and self.context_tokens and memory.budget is None:
+            raise ConfigError(f"a memory keeps its own budget: pass Memory({self.context_tokens})")
         memory = memory or Memory(self.context_tokens, detector=self.detector)
         async with turn_of(self.detector, session, prompt) as session:
             run = _Run(self, prompt, session, memory)
@@ -187,7 +188,7 @@ class _Run:
             return "" if reply.cut else reply.text
 
         build = partial(self._memory.build, tools, summarise if summariser else None)
-        messages = await asyncio.to_thread(build)
+        messages = await (call_apart if summariser else asyncio.to_thread)(build)
         self._size = size_of_request(messages, tools)
         self._model = self._agent.router.fit(self._model, self._size)
         return messages
@@ -222,9 +223,7 @@ class _Run:
 
     async def _is_answer(self, reply: Reply, until: Until | None) -> bool:
         text = reply.text.strip()
-        passed: object = await call_sync(partial(until, text)) if text and until else text
-        if inspect.isawaitable(passed):
-            passed = await passed
+        passed = await call_either(until, text) if text and until else text
         if reply.unfinished and (until is None or not text):
             raise LoopfuseError(reply.unfinished)
         if passed:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_json
 
-from loopfuse.agent.bridge import call_sync
+from loopfuse.agent.bridge import call_either
 from loopfuse.agent.turns import Message
 from loopfuse.errors import ConfigError
 from loopfuse.guards import guard
@@ -118,9 +118,8 @@ class Toolbox:
         )
         if tool.is_async:
             return await guarded(**call.arguments)
-        result = await call_sync(partial(guarded, **call.arguments))
         # A sync decorator may hide an async function.
-        return await result if inspect.isawaitable(result) else result
+        return await call_either(partial(guarded, **call.arguments))
 
 
 def _json(result: object) -> str:
