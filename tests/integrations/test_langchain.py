@@ -220,3 +220,14 @@ def test_nodes_that_cannot_be_watched_are_refused(bench):
     graph = StateGraph(MessagesState).add_node("model", node).add_edge(START, "model").compile()
     with pytest.raises(InputError, match="AIMessage"):
         graph.invoke(task())
+
+
+def test_a_node_that_returns_the_whole_history_gets_each_nudge_once(bench):
+    model, fuse = Model(script=Script(looping)), langgraph.Loopfuse(bench.detector)
+
+    def ask(state: MessagesState):
+        return {"messages": [*state["messages"], model.invoke(state["messages"])]}
+
+    graph = graph_of(fuse.node(ask), fuse.tools([search_tool(bench.search)]))
+    said = [m.text for m in graph.compile().invoke(task())["messages"] if m.type == "human"]
+    assert len(said) == 1 + bench.actions.count("nudge") > 1

@@ -8,7 +8,6 @@ from typing import Any
 
 from loopfuse.detector import Detector
 from loopfuse.integrations.extras import needs
-from loopfuse.integrations.history import refusal
 from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
 from loopfuse.integrations.watch import Watch
 from loopfuse.step import Step
@@ -146,7 +145,7 @@ class _Run(agents.RunHooks[Any]):
     async def refuse(self, context: Any) -> str | None:
         if (watch := self._watch) is None or context.agent is not self._agent:
             return None
-        if text := await asyncio.to_thread(refusal, watch.session, context.tool_call):
+        if text := await watch.arefusal(context.tool_call):
             await self._answer(watch, context.tool_call_id, text)
         return text
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from loopfuse.detector import Detector
 from loopfuse.integrations.extras import needs
-from loopfuse.integrations.history import refusal
 from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
 from loopfuse.integrations.watch import Watch
 from loopfuse.step import Step, ToolCall
@@ -110,7 +109,7 @@ class Loopfuse(AbstractCapability[Any]):
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: parts.ToolCallPart, tool_def: Any, args: dict[str, Any]
     ) -> dict[str, Any]:
-        if text := await asyncio.to_thread(refusal, self._watch.session, _call(call)):
+        if text := await self._watch.arefusal(_call(call)):
             raise SkipToolExecution(text)
         return args
 

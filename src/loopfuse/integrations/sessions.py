@@ -14,6 +14,7 @@ from loopfuse.errors import ConfigError
 from loopfuse.integrations.watch import Watch
 from loopfuse.locks import ForkSafeLock
 from loopfuse.session import Session
+from loopfuse.stores import RedisStore
 
 C = TypeVar("C")
 SessionChoice = Session | str | Callable[[C], Session | str | None] | None
@@ -90,7 +91,8 @@ class Sessions(Generic[C]):
             return _continued(earlier, Watch(session, named=True))
         restored = detector.restore(earlier.snapshot) if earlier and earlier.snapshot else None
         session = detector.session(restored.id if restored else None, client=client)
-        return _continued(earlier, Watch(session, named=False))
+        local = not isinstance(detector.store, RedisStore)
+        return _continued(earlier, Watch(session, named=False, local=local))
 
     def find(self, ticket: Hashable, *, take: bool = True) -> Watch | None:
         detector = self.detector

@@ -1,8 +1,10 @@
 """What every adapter does with a session between one model request and the next."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from loopfuse.integrations.history import refusal
 from loopfuse.session import Session
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.verdict import Action, Kind, Verdict
@@ -13,11 +15,11 @@ M = TypeVar("M")
 class Watch:
     """One run, and the runs that continue it.
 
-    ``reply``, ``answer`` and the methods on nudges only take notes. The others use the session, so
-    async code calls them in a thread.
+    ``reply``, ``answer`` and the methods on nudges only take notes. ``judge``, ``ask`` and ``end``
+    use the session, so async code calls them in a thread.
     """
 
-    def __init__(self, session: Session, *, named: bool) -> None:
+    def __init__(self, session: Session, *, named: bool, local: bool = False) -> None:
         self.session = session
         self.named = named
         """The session outlives the run, so it is never closed here."""
@@ -28,11 +30,14 @@ class Watch:
         """The agent was nudged about a loop in this turn, so the fallback model takes over."""
         self.stops = 0
         """Requests refused in this turn."""
+        self._local = local
+        """Nobody else uses the session, and it is not in Redis, so a look at it never waits."""
         self._reply: Step | None = None
         self._calls: list[ToolCall] = []
         self._heard: list[str] = []
         self._nudge: str | None = None
-        self._given: list[tuple[int, Any, str]] = []
+        self._given: list[tuple[int, Any, Any]] = []
+        """Each nudge of this turn: its place, the message before it, and itself."""
 
     def reply(self, step: Step) -> None:
         """Hold a reply until its results have come."""
@@ -79,6 +84,12 @@ class Watch:
         self._nudge, self._heard = None, []
         return verdict
 
+    async def arefusal(self, call: object) -> str | None:
+        """``refusal`` for async code. A check embeds nothing, and costs less than a thread."""
+        if self._local:
+            return refusal(self.session, call)
+        return await asyncio.to_thread(refusal, self.session, call)
+
     def take_nudge(self) -> str | None:
         nudge, self._nudge = self._nudge, None
         return nudge
@@ -86,15 +97,16 @@ class Watch:
     def with_nudges(self, messages: Sequence[M], as_message: Callable[[str], M]) -> list[M]:
         """A request's messages with this turn's nudges, each where the model first saw it."""
         if messages and (nudge := self.take_nudge()):
-            self._given.append((len(messages), messages[-1], nudge))
+            self._given.append((len(messages), messages[-1], as_message(nudge)))
         self._given = [
-            (at, before, text)
-            for at, before, text in self._given
-            if before in messages[at - 1 : at]
+            (at, before, given)
+            for at, before, given in self._given
+            # A node that returns all that it was given has put the nudge into the history.
+            if before in messages[at - 1 : at] and given not in messages[at : at + 1]
         ]
         nudged = list(messages)
-        for at, _, text in reversed(self._given):
-            nudged.insert(at, as_message(text))
+        for at, _, given in reversed(self._given):
+            nudged.insert(at, given)
         return nudged
 
     def end(self) -> None:
