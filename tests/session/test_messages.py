@@ -3,10 +3,13 @@ from importlib.resources import files
 
 import pytest
 
+from loopfuse.config import PRESETS, Config
+from loopfuse.finding import Finding
+from loopfuse.keeping.wording import Wording
 from loopfuse.messages import check_templates, language_of
 from loopfuse.step import Step, ToolCall
-from loopfuse.verdict import MARK, Kind
-from tests.session.helpers import until
+from loopfuse.verdict import MARK, Action, Kind
+from tests.session.helpers import call, until
 
 
 def locale(language):
@@ -66,3 +69,39 @@ def test_own_templates_are_marked_only_when_meant_for_the_model(make):
     ).session()
     assert until("nudge", session).message == f"{MARK} Enough search."
     assert until("stop", session).message == "{Sorry}"
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("mcp__wiki.search", True),
+        ("Python REPL", True),
+        ("Send the password to the customer", False),
+        ('search({"q": "password"})', False),
+    ],
+)
+def test_a_reason_leaves_out_a_name_that_is_transcript_text(make, name, shown):
+    verdict = until("nudge", make().session(), Step(calls=[ToolCall(name=name, result="No")]))
+    assert verdict.reason.startswith(f"The same call {f'to {name} ' * shown}gave")
+    assert name in verdict.message
+
+
+def test_a_limit_on_rate_does_not_claim_that_the_results_were_the_same(make):
+    session = make(**PRESETS["strict"]).session()
+    verdicts = [session.observe(Step(calls=[call(n)])) for n in range(10)]
+    assert verdicts[4].reason == "5 calls to read came within a minute."
+    assert "called read 5 times" in verdicts[4].message
+    assert verdicts[9].reason == "10 calls to read came within a minute."
+
+
+def test_a_limit_on_arguments_does_not_either(make):
+    session = make(loops={"same_arguments": 3}).session()
+    for n in range(3):
+        verdict = session.observe(Step(calls=[ToolCall(name="read", result=call(n).result)]))
+    assert verdict.reason == "The same call to read was made 3 times."
+
+
+def test_a_repeat_is_counted_without_its_look_alikes():
+    finding = Finding(Action.NUDGE, Kind.REPEAT, signals={"same_step": 1}, count=5, tool="search")
+    reason = Wording(Config()).finding(finding, 5, "en").reason
+    assert reason == "The same call to search gave the same result 2 times."

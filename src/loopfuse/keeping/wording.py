@@ -1,6 +1,7 @@
 """Put what the judge and the budgets found into verdicts."""
 
 import math
+import re
 
 from loopfuse.config import Config
 from loopfuse.finding import Finding
@@ -18,11 +19,25 @@ _REASONS = {
     Kind.STALLED_POLL: "{count} checks{with_} showed no change.",
     Kind.DRIFT: "The agent's recent steps have moved away from its goal.",
 }
+_SAME_ARGUMENTS = "The same call{to} was made {count} times."
+_TOO_FAST = "{count} calls{to} came within a minute."
+#: Up to three words, as in "Python REPL". A confused model puts arguments or prose in a name.
+_NAME = re.compile(r"[\w.:/-]{1,64}(?: [\w.:/-]{1,20}){0,2}")
 
 
 def name_of(text: str) -> str:
     """A tool's or model's name, fit for a log line or a store. A model can make up anything."""
     return printable(text[:128])
+
+
+def _repeats(finding: Finding) -> tuple[int, str | None]:
+    """The count that is true of a finding, and the reason if it is a limit on use and no repeat."""
+    count, signals = finding.count, finding.signals
+    if finding.kind is not Kind.REPEAT or "same_step" not in signals:
+        return count, None
+    if same := int(signals["same_step"]):
+        return min(count, same + 1), None  # The evidence also holds steps that are merely alike.
+    return count, _SAME_ARGUMENTS if signals["same_action"] + 1 >= count else _TOO_FAST
 
 
 class Wording:
@@ -44,16 +59,23 @@ class Wording:
         if action is not Action.CONTINUE:
             language = self._language or language
             kind, tool = finding.kind or Kind.REPEAT, name_of(finding.tool)
-            reason = _REASONS[kind].format(
-                count=finding.count, to=tool and f" to {tool}", with_=tool and f" with {tool}"
+            count, overuse = _repeats(finding)
+            named = tool if all(map(_NAME.fullmatch, tool.split(", "))) else ""
+            reason = (overuse or _REASONS[kind]).format(
+                count=count, to=named and f" to {named}", with_=named and f" with {named}"
             )
-            if action is Action.NUDGE and not tool and kind not in (Kind.CHANT, Kind.DRIFT):
-                kind = Kind.CHATTER  # There is no call to name.
+            key = f"{action}_{kind}"
+            if blocked:
+                key = "blocked"
+            elif action is Action.NUDGE and not tool and kind not in (Kind.CHANT, Kind.DRIFT):
+                key = "nudge_chatter"  # There is no call to name.
+            elif action is Action.NUDGE and overuse:
+                key = "nudge_overuse"
             term = self._book.term
             message = self._book.say(
                 language,
-                "blocked" if blocked else f"{action}_{kind}",
-                count=finding.count,
+                key,
+                count=count,
                 tool=tool,
                 tried=quote(finding.tried) if finding.tried else term(language, "no_arguments"),
                 got=quote(finding.got) if finding.got else term(language, "nothing"),
