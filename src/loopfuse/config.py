@@ -117,9 +117,9 @@ class Config(Settings):
     @classmethod
     def preset(cls, name: str) -> Self:
         """The settings named ``default`` or ``strict``."""
-        if name not in PRESETS:
+        if name.lower() not in PRESETS:
             raise ConfigError(f"unknown preset {name!r}; choose {' or '.join(PRESETS)}")
-        return cls(**PRESETS[name])
+        return cls(**PRESETS[name.lower()])
 
     def derive(self, /, **changes: Any) -> Self:
         """A validated copy with changes. A dict changes only its keys: ``budget={"steps": 50}``."""

@@ -20,7 +20,7 @@ from loopfuse.keeping.shelf import Seat, Shelf
 from loopfuse.keeping.state import unpack_snapshot
 from loopfuse.keeping.wording import Wording
 from loopfuse.layers.text import encode
-from loopfuse.session import Session
+from loopfuse.session import Session, expect
 from loopfuse.stores import RedisStore, Store, open_store
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Detector:
 
     ``store`` is a Redis URL, to share sessions between workers. ``clock`` times the steps that have
     no timestamp; ``None`` is for replays, where the rules on time then abstain. ``embedder``
-    replaces the model that the settings name.
+    replaces the model that the settings name, and ``judge`` the loop detection that they describe.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class Detector:
         store: str | Store | None = None,
         clock: Clock | None = time.time,
         embedder: "Encoder | None" = None,
+        judge: Judge | None = None,
     ) -> None:
         if not isinstance(config, Config | None):
             raise ConfigError("Detector takes a Config: see Config.preset and Config.load")
@@ -51,7 +52,7 @@ class Detector:
         judging_clock = clock and steady(clock)
         self._rules = Rules(
             config,
-            Judge(config.loops, config.tools, self.encoder),
+            judge or Judge(config.loops, config.tools, self.encoder),
             Budgets(config, self.store, judging_clock),
             Wording(config),
             judging_clock,
@@ -78,6 +79,7 @@ class Detector:
         A goal that differs from the last one given starts a turn. ``client`` says whose hourly and
         daily budgets it draws on. ``metadata`` is passed on, as JSON values, to subscribers.
         """
+        expect(str, goal or "", "goal")
         session_id = uuid.uuid4().hex if id is None else str(id)
         session = self._shelf.get(session_id, lambda: self._make(session_id))
         if goal or client is not None or metadata is not None:
@@ -109,6 +111,8 @@ class Detector:
         """The true cosine of two texts' embeddings."""
         if self.encoder is None:
             raise ConfigError("similarity needs the embedding model, and semantic is false")
+        for text in (a, b):
+            expect(str, text, "similarity")
         return min(float(self.encoder.embed(a) @ self.encoder.embed(b)), 1.0)
 
     def _make(self, session_id: str) -> tuple[Session, Seat]:

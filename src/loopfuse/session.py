@@ -1,9 +1,9 @@
 """One agent run or conversation, as its host sees it."""
 
 import asyncio
-import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any, Self, TypeVar
 
 from loopfuse.config import Config
@@ -17,6 +17,7 @@ from loopfuse.keeping.shelf import Seat, Shelf
 from loopfuse.keeping.spending import Spending, spending_of
 from loopfuse.keeping.state import State, pack_snapshot
 from loopfuse.step import Step, ToolCall, Usage
+from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import read_usage
 from loopfuse.verdict import Verdict
 
@@ -47,7 +48,7 @@ class Session:
 
     def observe(self, step: Step) -> Verdict:
         """Judge one model reply, with its calls and their results."""
-        _expect(Step, step, "observe")
+        expect(Step, step, "observe")
         return self._judge(Referee.observe, step)
 
     async def aobserve(self, step: Step) -> Verdict:
@@ -61,6 +62,7 @@ class Session:
 
         For messages that do not say, ``usage`` is that of the newest reply, if it is new.
         """
+        expect(str, model or "", "model")
         return self._judge(Referee.feed, messages, read_usage(usage), model)
 
     async def afeed(
@@ -75,19 +77,25 @@ class Session:
         They are one step, unless ``observe`` or ``feed`` reports them too.
         """
         for call in calls:
-            _expect(ToolCall, call, "record")
+            expect(ToolCall, call, "record")
         return self._judge(Referee.record, calls)
 
     def charge(self, usage: object, model: str | None = None) -> Verdict:
         """Count a model request that is no step, such as a summary. Takes any provider's usage."""
-        return self._judge(Referee.charge, read_usage(usage) or Usage(), model)
+        expect(str, model or "", "model")
+        if (counted := read_usage(usage)) is None:
+            given = type(usage).__name__
+            self._announcer.fault(
+                f"charge found no usage in its argument ({given}), and counted nothing."
+            )
+        return self._judge(Referee.charge, counted or Usage(), model)
 
     def check(self, call: ToolCall) -> Verdict:
         """Ask before running a call; nothing is recorded.
 
         Continue: run it. Nudge: skip it, and give the model ``message`` as its result. Stop: end.
         """
-        _expect(ToolCall, call, "check")
+        expect(ToolCall, call, "check")
         return self._judge(Referee.check, call)
 
     def over_budget(self) -> Verdict | None:
@@ -101,13 +109,16 @@ class Session:
         )
         return Stream(watch.add, verdict, lambda finding: self._judge(Referee.chant, finding))
 
-    def hear(self, text: str, time: float | None = None, speaker: str | None = None) -> bool:
+    def hear(
+        self, text: str, time: float | datetime | None = None, speaker: str | None = None
+    ) -> bool:
         """Take a user message that a harness may have written. True if it began a turn."""
-        at = time if time is not None and math.isfinite(time) else None
-        return self._run(Referee.hear, text, at, speaker)[0]
+        expect(str, text, "hear")
+        return self._run(Referee.hear, text, read_time(time, strict=False), speaker)[0]
 
     def new_turn(self, goal: str | None = None) -> None:
         """A person has asked for something. Clears evidence, a stop and the turn's budgets."""
+        expect(str, goal or "", "goal")
         self._run(Referee.new_turn, goal)
 
     def resume(self) -> None:
@@ -221,12 +232,15 @@ class Stream:
 
     def add(self, chunk: str | None) -> Verdict:
         """Take the next piece of text, and return the verdict on the reply so far."""
+        expect(str, chunk or "", "add")
         if chunk and self._verdict.kind is None and (finding := self._watch(chunk)):
             self._verdict = self._report(finding)
         return self._verdict
 
 
-def _expect(kind: type, value: object, method: str) -> None:
+def expect(kind: type, value: object, taker: str) -> None:
+    """Refuse a wrong argument before it can leave a session half changed."""
     if not isinstance(value, kind):
-        hint = "; a list of messages goes to feed" if isinstance(value, list | dict) else ""
-        raise InputError(f"{method} takes a {kind.__name__}, not {type(value).__name__}{hint}")
+        misplaced = kind is not str and isinstance(value, list | dict)
+        hint = "; a list of messages goes to feed" if misplaced else ""
+        raise InputError(f"{taker} takes a {kind.__name__}, not {type(value).__name__}{hint}")

@@ -58,7 +58,7 @@ Html = Annotated[
 
 def load_config(preset: str | None, path: Path | None) -> Config:
     if path is None:
-        return Config.preset("default" if preset is None else preset.lower())
+        return Config.preset("default" if preset is None else preset)
     if preset is not None:
         raise ConfigError(f'give --preset or --config; the file can say preset = "{preset}"')
     return Config.load(path)

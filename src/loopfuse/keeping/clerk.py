@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from loopfuse.config import Config
@@ -15,7 +16,11 @@ from loopfuse.keeping.state import State, Tally
 from loopfuse.keeping.wording import Wording
 from loopfuse.step import Step
 from loopfuse.stores.base import Spent
+from loopfuse.transcripts import Event, Update
 from loopfuse.verdict import Action, Verdict
+
+#: Seconds that one reply may take. Time beyond that was spent waiting for a person.
+_SLOW_REPLY = 45
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +78,32 @@ class Clerk:
         if ledger.turn.started is None:
             ledger.turn.started = now
         return now
+
+    def _times(self, update: Update, *, working: bool) -> Iterator[tuple[Event, float | None]]:
+        """Each event of one feed, with its time. ``working``: the reply before them made calls.
+
+        The clock tells when the last event happened, not when those before it did.
+        """
+        events = [*update.events, update.pending] if update.pending else update.events
+        last = max(len(update.events) - 1, 0)
+        awaited = self._awaited(events, working)
+        for n, event in enumerate(events):
+            now = self._tick(event.time, use_clock=n in (last, awaited))
+            yield event, self.ledger.timeline.now if n + 1 == awaited else now
+
+    def _awaited(self, events: list[Event], working: bool) -> int | None:
+        """Which event is a user message that was waited for: the replies cannot explain the gap."""
+        clock, timeline = self.rules.clock, self.ledger.timeline
+        if clock is None or timeline.now is None or not timeline.from_clock:
+            return None
+        for n, event in enumerate(events):
+            if isinstance(event, Step):
+                working = bool(event.calls)
+            elif not working:
+                replies = sum(isinstance(each, Step) for each in events)
+                idled = clock() + timeline.offset - timeline.now >= _SLOW_REPLY * replies
+                return n if idled and all(each.time is None for each in events) else None
+        return None
 
     def _book(self, tally: Tally, model: str, account: dict[str, Tally]) -> None:
         rules, ledger, state = self.rules, self.ledger, self.state

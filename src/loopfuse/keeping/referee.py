@@ -16,6 +16,7 @@ from loopfuse.loop_settings import Tool
 from loopfuse.messages import language_of
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.transcripts import Prompt, read_new
+from loopfuse.transcripts.times import read_time
 from loopfuse.verdict import Action, Kind, Verdict
 
 
@@ -34,7 +35,7 @@ class Referee(Clerk):
         if step.id and (age := reports.redelivered(self.ledger.reports, step.id)) is not None:
             return self.standing() if age else self.latest()
         marks = reports.marks_of(step)
-        now = self._tick(step.time)
+        now = self._tick(read_time(step.time, strict=False))
         self._pay(step, marks, OBSERVE)
         return self._report(step, marks, OBSERVE, now)
 
@@ -53,13 +54,12 @@ class Referee(Clerk):
     def feed(self, messages: Sequence[Any], usage: Usage | None, model: str | None) -> Verdict:
         ledger, feed = self.ledger, self.ledger.feed
         update = read_new(messages, feed.cursor)
+        times = self._times(update, working=feed.cursor.working)
         feed.cursor = update.cursor
-        events = [*update.events, update.pending] if update.pending else update.events
-        newest = next((event for event in reversed(events) if isinstance(event, Step)), None)
+        done = (event for event in reversed(update.events) if isinstance(event, Step))
+        newest = update.pending or next(done, None)
         worst = None
-        for event in events:
-            # The clock tells when the last event happened, not when those before it did.
-            now = self._tick(event.time, use_clock=event is (update.events or events)[-1])
+        for event, now in times:
             if isinstance(event, Prompt):
                 if self._hear(event.text, now, event.speaker):
                     worst = None  # A person has answered whatever came before.

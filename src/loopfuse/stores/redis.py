@@ -44,6 +44,12 @@ class RedisStore(MemoryStore):
             raise ConfigError(
                 "store must be memory://, or a redis://, rediss:// or unix:// URL"
             ) from None
+        pool = self._redis.connection_pool
+        pool.connection_kwargs["decode_responses"] = False  # A URL shared with the host may ask.
+        try:
+            pool.connection_class(**pool.connection_kwargs)  # This does not connect.
+        except (TypeError, redis.RedisError) as error:
+            raise ConfigError(f"the store's URL has an option that Redis lacks: {error}") from None
         self.url = url
         self.timeout = timeout
         self._errors = (redis.RedisError, OSError)

@@ -29,15 +29,8 @@ class Turn:
     def event(self, *, strict: bool = False) -> Event:
         if self.message.role == "reply":
             return self.step(strict=strict)
-        return Prompt(self.message.text, self._time(strict), self.message.speaker)
-
-    def _time(self, strict: bool) -> float | None:
-        try:
-            return read_time(self.message.time)
-        except InputError:
-            if strict:
-                raise
-            return None
+        message = self.message
+        return Prompt(message.text, read_time(message.time, strict=strict), message.speaker)
 
     def step(self, *, strict: bool = False) -> Step:
         message = self.message
@@ -51,7 +44,7 @@ class Turn:
             text=text,
             calls=[_tool_call(call, self.results.get(n)) for n, call in enumerate(calls)],
             id=message.id,
-            time=self._time(strict),
+            time=read_time(message.time, strict=strict),
             usage=read_usage(message.usage),
             model=message.model,
             speaker=message.speaker,

@@ -12,13 +12,18 @@ _DATE_WORDS = str.maketrans("年月日년월일", " " * 6)
 _YEAR_FIRST = re.compile(r"\d{4}")
 
 
-def read_time(value: object) -> float | None:
-    """Seconds since the epoch. A time without a zone is UTC."""
+def read_time(value: object, *, strict: bool = True) -> float | None:
+    """Seconds since the epoch. A time without a zone is UTC.
+
+    A live agent must go on, so unless ``strict``, a time that cannot be read is unknown.
+    """
     if value is None or value == "":
         return None
     try:
         return _seconds(value)
     except (ValueError, TypeError, ArithmeticError, Warning):
+        if not strict:
+            return None
         shown = repr(value)[:60] if isinstance(value, str | float) else type(value).__name__
         raise InputError(
             f"the timestamp {shown} is unreadable or ambiguous; write it like 2026-01-31T09:30:00Z"

@@ -1,6 +1,6 @@
 """Measure a run once, then replay the policy over it under any thresholds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from loopfuse.config import Config
@@ -59,9 +59,7 @@ def record(judge: Judge, run: Run, config: Config | None = None) -> Tape:
     """The judge's readings of a run. A real session keeps the turns, clock and budgets."""
     config = (config or Config()).derive(semantic=False, watch_only=False)
     listener = _Listener(judge, config.loops)
-    detector = Detector(config, clock=None)
-    detector._rules = replace(detector._rules, judge=cast(Judge, listener))
-    session, number = detector.session(), 0
+    session, number = Detector(config, clock=None, judge=cast(Judge, listener)).session(), 0
     for event in run.events:
         if isinstance(event, Prompt):
             session.hear(event.text, event.time, event.speaker)
