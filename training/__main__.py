@@ -43,7 +43,8 @@ def main() -> None:
 
     lines = (line for path in PAIRS for line in path.read_text("utf-8").splitlines())
     held_out = {run["id"] for run in map(json.loads, lines) if run["split"] == "held_out"}
-    everything = collect(real + _read([SCENARIOS, *PAIRS]), load_encoder())
+    everything = collect(real, load_encoder())
+    everything += collect(_read([SCENARIOS, *PAIRS]), load_encoder(), written=True)
     samples = [sample for sample in everything if sample.run.id not in held_out]
     unseen = [sample for sample in everything if sample.run.id in held_out]
     by_task = folds([sample.run for sample in samples])
@@ -73,7 +74,7 @@ def main() -> None:
         {
             "out of fold": search.held_out(TOLERANCE),
             "leave one source out": Search(real, strangers, START, by_source, drain=DRAIN).held_out(
-                Tolerance()
+                TOLERANCE
             ),
         },
     )

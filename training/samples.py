@@ -51,7 +51,8 @@ class Sample:
         return Tape(tuple(tuple(map(rescored, turn)) for turn in self.tape.turns))
 
 
-def collect(runs: Sequence[Run], encoder: Encoder) -> list[Sample]:
+def collect(runs: Sequence[Run], encoder: Encoder, *, written: bool = False) -> list[Sample]:
+    """Written tool runs count for half, so that real ones decide; there are few real chats."""
     asked: list[tuple[str, Inputs]] = []
 
     def note(part: str, inputs: Inputs) -> float:
@@ -67,7 +68,9 @@ def collect(runs: Sequence[Run], encoder: Encoder) -> list[Sample]:
         steps = [frame.step for frame in frames if frame.reading and frame.reading.chance == -1]
         has_calls = np.array([part.startswith("calls") for part, _ in asked], bool)
         inputs = np.array([row for _, row in asked], np.float32)
-        samples.append(Sample(run, tape, steps, has_calls, inputs, *_targets(run, steps)))
+        redundant, weights = _targets(run, steps)
+        weights = np.where(has_calls & written, weights / 2, weights)
+        samples.append(Sample(run, tape, steps, has_calls, inputs, redundant, weights))
     return samples
 
 

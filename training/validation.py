@@ -15,6 +15,10 @@ def _part(has_calls: bool, signals: Sequence[str]) -> str:
     return ("calls" if has_calls else "replies") + ("+" if signals == ALL_SIGNALS else "")
 
 
+def _task(sample: Sample) -> str:
+    return sample.run.task_id or sample.run.id
+
+
 def fit(samples: Sequence[Sample], signals: Sequence[str]) -> dict[str, Forest]:
     """One forest for steps with calls, and one for plain replies."""
     inputs = np.concatenate([sample.columns(signals) for sample in samples])
@@ -23,7 +27,7 @@ def fit(samples: Sequence[Sample], signals: Sequence[str]) -> dict[str, Forest]:
         for name in ("has_calls", "redundant", "weights")
     )
     # Most conversations that we learn from were written as loops; few real ones are.
-    weights = np.where(has_calls | redundant, weights, 2 * weights)
+    weights = np.where(has_calls | redundant, weights, 1.5 * weights)
     forests = {}
     for calls in (True, False):
         rows = (has_calls == calls) & (weights > 0)
@@ -51,7 +55,9 @@ def out_of_fold(
     found: dict[int, Tape] = {}
     for fold in set(folds):
         held = [at for at, own in enumerate(folds) if own == fold]
-        others = [sample for sample, own in zip(samples, folds, strict=True) if own != fold]
+        # Some sources share tasks, and no task of the fold may be learned from.
+        tasks = {_task(samples[at]) for at in held}
+        others = [sample for sample in samples if _task(sample) not in tasks]
         scored = tapes([samples[at] for at in held], signals, fit(others, signals))
         found.update(zip(held, scored, strict=True))
     return [found[at] for at in range(len(samples))]

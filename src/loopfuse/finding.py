@@ -24,6 +24,8 @@ class Finding:
     """An excerpt of the arguments, or of the reply where there was no call."""
     got: str = ""
     degraded: bool = False
+    too_fast: bool = False
+    """It is the rate of calls that is wrong, whatever they returned."""
 
 
 def describe(action: Action, score: float, found: Measured, window: Sequence[Print]) -> Finding:
@@ -33,6 +35,9 @@ def describe(action: Action, score: float, found: Measured, window: Sequence[Pri
         finding.kind = found.reading.kind
         finding.evidence = () if finding.kind is Kind.DRIFT else _matches(found, window)
         finding.count = found.breach.times or len(finding.evidence) + 1
+        if finding.kind is Kind.CYCLE:
+            finding.count = int(found.links.cycle_length)
+        finding.too_fast = found.breach.too_fast
         finding.tool = ", ".join(dict.fromkeys(call.tool for call in step.calls))
         finding.tried, finding.got = step.tried if step.calls else step.said, step.got
     return finding

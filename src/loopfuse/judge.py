@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from loopfuse import policy
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.finding import Finding, describe
-from loopfuse.layers import chain, cues, marks, turns, waiting
+from loopfuse.layers import asked, chain, marks, turns, waiting
 from loopfuse.layers.chant import FEWEST_REPEATS, ChantWatch, may_chant
 from loopfuse.layers.fingerprint import EXCERPT, Print, action_of
 from loopfuse.layers.text import bounded, excerpt, split
@@ -44,20 +44,16 @@ class Judge:
             return chant
         found = self._layers.measure(trail, step, number, time)
         standing = trail.head.standing
-        if found is None:
-            return Finding(Action.CONTINUE, score=standing.evidence)
         action = policy.decide(standing, found.reading, self._loops)
         finding = describe(action, standing.evidence, found, trail.window)
         trail.remember(found.seen.print, self._loops.window)
         return finding
 
-    def read(self, trail: Trail, step: Step, number: int, time: float | None) -> Reading | None:
-        """Like ``step``, but leaves the policy to the caller. ``None`` is a step that it skips."""
+    def read(self, trail: Trail, step: Step, number: int, time: float | None) -> Reading:
+        """Like ``step``, but leaves the policy to the caller."""
         if self._chant_in(trail, step.text):
             return Reading(None, Rule.STOP_NOW, Kind.CHANT)
         found = self._layers.measure(trail, step, number, time)
-        if found is None:
-            return None
         trail.remember(found.seen.print, self._loops.window)
         return found.reading
 
@@ -120,7 +116,7 @@ class Judge:
 
 def _goal_of(text: str, trail: Trail) -> Goal:
     words = split(text)
-    times_asked = cues.times_asked(excerpt(text, 2 * _GOAL_CHARS))
+    times_asked = asked.times_asked(excerpt(text, 2 * _GOAL_CHARS))
     if len(words) < _SHORTEST_GOAL:
         text = f"{trail.goal.text} {text}"
         words = split(text)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from loopfuse.embedding.encoder import Encoder
+from loopfuse.errors import ConfigError
 from loopfuse.layers import chain, counters, drift, novelty, rules, semantic, waiting
 from loopfuse.layers.fingerprint import Print, Seen, fingerprint
 from loopfuse.layers.rules import NO_BREACH, Breach
@@ -22,6 +23,9 @@ from loopfuse.verdict import Kind
 HASH_SIGNALS = chain.Chain._fields + counters.Counters._fields
 CHEAP_SIGNALS = HASH_SIGNALS + novelty.Novelty._fields
 ALL_SIGNALS = CHEAP_SIGNALS + semantic.Semantic._fields
+#: A request for n repeats may take this many steps for each.
+_STEPS_PER_REPEAT = 3
+_MOST_ASKED_FAILURES = 10
 
 
 @dataclass(slots=True)
@@ -77,6 +81,11 @@ class Layers:
     def __init__(
         self, loops: Loops, tools: Mapping[str, Tool], encoder: Encoder | None, scorer: Scorer
     ) -> None:
+        for name, tool in tools.items():
+            if (tool.max_repeats or 0) >= loops.window:
+                raise ConfigError(
+                    f"tools.{name}.max_repeats must be below loops.window ({loops.window})"
+                )
         self._loops, self._tools, self._scorer = loops, tools, scorer
         self._has_optional_rules = rules.any_optional(loops)
         self._exempt = {name for name, tool in tools.items() if tool.exempt}
@@ -85,42 +94,43 @@ class Layers:
         if encoder is not None:
             importlib.import_module("faiss")  # Now, and not in the middle of some agent's step.
 
-    def measure(self, trail: Trail, step: Step, number: int, time: float | None) -> Measured | None:
-        """``None`` if all the step's tools are exempt. The caller adds the step to the window."""
+    def measure(self, trail: Trail, step: Step, number: int, time: float | None) -> Measured:
+        """The caller adds the step to the window."""
         trail.head.last_time, trail.head.among_agents = time, step.speaker is not None
         calls = [call for call in step.calls if call.name not in self._exempt]
-        if step.calls and not calls:
-            return None
-        seen = fingerprint(step.text, calls, number, time, trail.window)
+        seen = fingerprint(step.text, calls or step.calls, number, time, trail.window)
         found = _cheap_layers(trail, seen)
-        asked_before = found.links.same_action
+        _note_change(trail, found)
+        if step.calls and not calls:
+            return found  # No evidence itself, but it may be the progress between two repeats.
         polling = bool(calls) and all(call.name in self._polling for call in calls)
-        if not seen.blocked and (
-            polling or waiting.is_waiting(seen, trail.window, asked_before > 0)
+        limit = rules.own_limit(seen.print, self._tools) if self._tools else None
+        asked_before = found.links.same_action > 0
+        if not (seen.blocked or limit) and (
+            polling or waiting.is_waiting(seen, trail.window, asked_before)
         ):
             self._wait(trail, found)
-        elif not 0 < asked_before < trail.goal.times_asked:
-            self._weigh(trail, found)
+        elif not _was_asked_for(trail, found):
+            self._weigh(trail, found, limit)
         if not polling:
             found.note(rules.rate(self._loops, seen.print, trail.window))
         return found
 
     def _wait(self, trail: Trail, found: Measured) -> None:
         """Waiting is no evidence either way, until nothing has changed for too long."""
-        if not found.links.same_gist:
-            trail.head.wait = waiting.Wait()
-            return
         wait = trail.head.wait
+        if not trail.window:
+            return
         wait.extend(found.seen.print, trail.window[-1])
-        if wait.steps >= self._loops.max_wait_steps or wait.seconds >= self._loops.max_wait_seconds:
+        over = (
+            wait.steps >= self._loops.max_wait_steps or wait.seconds >= self._loops.max_wait_seconds
+        )
+        if over and found.links.same_gist and found.seen.print.calls:
             found.note(Breach(Rule.STOP_AFTER_NUDGE, Kind.STALLED_POLL, wait.steps + 1))
 
-    def _weigh(self, trail: Trail, found: Measured) -> None:
+    def _weigh(self, trail: Trail, found: Measured, limit: int | None) -> None:
         seen, links, head = found.seen, found.links, trail.head
         step = seen.print
-        if step.calls and not links.same_gist:
-            head.wait = waiting.Wait()
-        limit = rules.own_limit(step, self._tools) if self._tools else None
         found.note(rules.repeats(int(links.occurrence), limit, unanswered=seen.unanswered))
         if seen.blocked:
             found.chance = 1.0
@@ -142,7 +152,7 @@ class Layers:
     def _read_meaning(self, meaning: semantic.Meaning, trail: Trail, found: Measured) -> None:
         step, head = found.seen.print, trail.head
         if semantic.is_undecided(step, trail.window, found.links, found.new):
-            found.meaning = meaning.measure(step, found.overlaps, found.new.listed)
+            found.meaning = meaning.measure(step, found.new, found.overlaps)
             found.cosines = meaning.cosines
         else:
             found.meaning = semantic.settled(found.links)
@@ -187,5 +197,27 @@ def _cheap_layers(trail: Trail, seen: Seen) -> Measured:
             trail.goal = msgspec.structs.replace(trail.goal, listed=listed)
     if not overlaps.grounded:  # An id that the agent was given names a thing, not a request.
         step.action = step.loose
+    elif step.action != step.loose:
+        step.calls = [msgspec.structs.replace(call, loose=call.action) for call in step.calls]
     links, period = chain.measure(step, window)
     return Measured(seen, links, period, counters.measure(step, window), new, overlaps)
+
+
+def _note_change(trail: Trail, found: Measured) -> None:
+    """A new result ends a wait, and so does new work that is more than sleeping."""
+    step, links = found.seen.print, found.links
+    worked = not (links.same_action or step.failed or step.empty)
+    if step.calls and (worked or not links.same_gist):
+        trail.head.wait = waiting.Wait()
+
+
+def _was_asked_for(trail: Trail, found: Measured) -> bool:
+    step, head, asked = found.seen.print, trail.head, trail.goal.times_asked
+    # The window cannot count beyond its size, so the turn's total is bounded as well.
+    if head.excused >= asked * _STEPS_PER_REPEAT:
+        return False
+    if step.failed or step.empty:
+        asked = min(asked, _MOST_ASKED_FAILURES)
+    excused = 0 < found.links.same_action < asked
+    head.excused += excused
+    return excused

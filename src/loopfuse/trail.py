@@ -28,6 +28,8 @@ class Head(msgspec.Struct):
     """Where each step of the window is stored, oldest first."""
     stray: Stray = msgspec.field(default_factory=Stray)
     similar_replies: int = 0
+    excused: int = 0
+    """Repeats let pass because the person asked for them."""
     heard: list[int] = []
     """Hashes of the first and the latest user messages."""
     last_time: float | None = None

@@ -1,6 +1,7 @@
 """Repetition inside one reply, whole or as it streams."""
 
 import re
+import string
 
 from loopfuse.layers.text import encode, excerpt
 
@@ -12,9 +13,13 @@ _PROBE = 12
 #: Of a huge piece of text, only the end is searched: a chant does not stop by itself.
 _MOST_AT_ONCE = 2 * _LONGEST
 _LINE_START = 16
+#: What goes on past this in a row, heading or list item is prose after all.
+_LONGEST_ROW = 400
+_LONGEST_RULER = 2000
 _FENCE = re.compile(r" {0,8}(?:```|~~~)")
 _STRUCTURED = re.compile(r"    |\t| {0,3}(?:[|+<{}\[\]\"#\u2500-\u259f•・]|[-*] |\d{1,4}[.)、,])")
-_CODE_SIGNS = "{}[]=;|<>\\\t"
+_CODE_SIGNS = b"{}[]=;|<>\\\t"
+_NOT_LETTERS = (string.digits + string.punctuation + string.whitespace).encode()
 
 
 def may_chant(text: str) -> bool:
@@ -35,12 +40,16 @@ class ChantWatch:
         self._prose = b""
         self._unchecked = 0
         self._start = ""
-        self._is_prose: bool | None = None
+        self._not_prose: int | None = None
+        """Characters of this line still to pass over; ``None`` until its kind is known."""
         self._fenced = False
 
     def add(self, chunk: str) -> bool:
         """Take the next piece, and say whether the reply is chanting."""
         if not self.repeats:
+            if (skipped := len(chunk) - _MOST_AT_ONCE) > 0:
+                self._fenced ^= chunk.count("```", 0, skipped) % 2 == 1
+                chunk = chunk[skipped:]
             *lines, rest = chunk.split("\n")
             kept = [self._take(line, ended=True) for line in lines]
             self._search(encode("".join([*kept, self._take(rest, ended=False)])))
@@ -48,17 +57,16 @@ class ChantWatch:
 
     def _take(self, piece: str, *, ended: bool) -> str:
         """The prose in a piece of a line. Its first characters decide what kind of line it is."""
-        if self._is_prose is None:
+        if self._not_prose is None:
             piece = self._start = self._start + piece
             if not ended and len(piece) < _LINE_START:
                 return ""
             self._start = ""
             fence = _FENCE.match(piece) is not None
             self._fenced ^= fence
-            self._is_prose = not (fence or self._fenced or _STRUCTURED.match(piece))
-        kept = (f"{piece} " if ended else piece) if self._is_prose else ""
-        if ended:
-            self._is_prose = None
+            self._not_prose = _LONGEST_ROW if fence or _STRUCTURED.match(piece) else 0
+        kept = "" if self._fenced else (f"{piece} " if ended else piece)[self._not_prose :]
+        self._not_prose = None if ended else max(self._not_prose - len(piece), 0)
         return kept
 
     def _search(self, more: bytes) -> None:
@@ -67,7 +75,7 @@ class ChantWatch:
         unchecked = self._unchecked + len(more)
         self._unchecked = unchecked % _STRIDE
         last = len(prose) - self._unchecked
-        for end in range(last, last - min(unchecked - self._unchecked, _MOST_AT_ONCE), -_STRIDE):
+        for end in range(last, last - unchecked + self._unchecked, -_STRIDE):
             probe = prose[end - _PROBE : end]
             for size, repeats in _SCALES:
                 if size > end:
@@ -79,16 +87,21 @@ class ChantWatch:
         self._prose = prose[-_LONGEST - _STRIDE :]
 
     def _confirm(self, stretch: bytes, repeats: int) -> None:
-        # Sampled, as this may run at every checkpoint of a long and merely monotonous reply.
+        # The quick tests come first: this may run at every checkpoint of a monotonous reply.
+        one_character = len(stretch) > _LONGEST_RULER and not stretch.strip(stretch[:1])
+        if not one_character and (
+            2 * len(stretch.translate(None, _NOT_LETTERS)) <= len(stretch)
+            or 40 * (len(stretch) - len(stretch.translate(None, _CODE_SIGNS))) >= len(stretch)
+        ):
+            return
         probes = range(0, len(stretch) - 2 * _PROBE, len(stretch) // 12)
         if sum(stretch.count(stretch[at : at + 2 * _PROBE]) < 3 for at in probes) > 2:
             return
         distinct = len({stretch[at : at + _PROBE] for at in range(len(stretch) - _PROBE)})
-        text = stretch.decode("utf-8", "ignore")
-        if (
-            distinct * repeats <= len(stretch)
-            and 2 * sum(map(str.isalpha, text)) > len(text)
-            and 40 * sum(map(text.count, _CODE_SIGNS)) < len(text)
-        ):
+        middle = len(stretch) // 2
+        period = stretch.find(stretch[middle : middle + 2 * _PROBE], middle + 1) - middle
+        # One word or sound over and over may be data or laughter, so it must go on for longer.
+        too_soon = 0 < period < _PROBE and len(stretch) == _SCALES[0][0]
+        if distinct * repeats <= len(stretch) and not too_soon:
             self.repeats = len(stretch) // distinct
             self.phrase = excerpt(stretch[-max(distinct, 24) :].decode("utf-8", "ignore"), 120)

@@ -1,4 +1,4 @@
-"""What a text says outright, in English, Korean, Japanese and Chinese."""
+"""Whether a call changed something, failed or found nothing, by its words in four languages."""
 
 import functools
 import re
@@ -40,63 +40,21 @@ _NOTHING_WIDE = re.compile(
     r"없습니다|없음|못했|(?<!\d)0 ?[건件条]|ありません|見つかりません|該当なし"
     "|没有|未找到|找不到|无结果|暂无|沒有"
 )
-_PENDING = re.compile(
-    r"in.progress|\b(?:running|pending|queued|processing|waiting|starting|building|deploying"
-    r"|provisioning|creating|initiali[sz]ing|not (?:yet|ready))\b"
-    r"|(?:status|state|phase)\W{1,4}[a-z]{3,14}ing\b|^\W{0,3}(?:still )?[a-z]{3,14}ing\b[.…]{3}"
-    # 중 and 中 after a verb say that it is going on, and before a noun mean "among".
-    r"|[가-힣]{2} ?중(?:[입이]|\s*(?:$|[^\w\s]))|[\u30a0-\u30ff\u4e00-\u9fff]{2}中(?:で|\W|$)|正在"
+_CREATING = _words("add book create enqueue insert post publish register reserve save send submit")
+_CHANGING = _CREATING | _words(
+    "append apply approve archive assign cancel chmod chown close commit copy cp delete deploy "
+    "disable edit enable fill grant install invite label ln make mark mkdir move mv patch push put "
+    "remove rename replace restart rm schedule set tag tar touch type update upload write"
 )
-_BUSY = re.compile(
-    r"\b(?:429|502|503|504|529)\b|rate.?limit|too many requests|overloaded|temporar|try again later"
-    r"|retry.after|잠시 후|한도|しばらく|一時的|レート制限|稍后|繁忙|限流|频繁"
-)
-_WAITING_TOOL = re.compile(
-    r"(?:\b|_)(?:[Ss]leep|[Aa]?[Ww]ait)(?![a-z])|^[Pp]oll(?![a-z])|(?<=[a-z])(?:Sleep|Wait)"
-)
-_WAITING_COMMAND = re.compile(
-    r"sleep\W{1,3}(?:-s\w* )?[\d$]|(?:^|\d )wait(?:$|\W\d)|--wait\b|ctl wait "
-)
-_SAYS_WAIT = re.compile(
-    r"\b(?:wait(?:ing| [a-z\d])|back(?:ing)?.?off|paus)|기다|대기|待[ちっつ機]|等[待一几\d]|稍等"
-)
-_CHANGE_WORDS = _words(
-    "add append apply approve archive assign cancel chmod chown commit copy cp create delete "
-    "disable edit enable fill insert install label ln make mark mkdir move mv patch post put "
-    "register remove rename replace restart rm save send set tag touch type update upload write"
-)
+_LOOKING = _words("get list search find read show view fetch describe check query lookup count")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_COUNTS = {
-    word: count
-    for count, words in {
-        4: "four 네 四",
-        5: "five 다섯 五",
-        6: "six 여섯 六",
-        7: "seven 일곱 七",
-        8: "eight 여덟 八",
-        9: "nine 아홉 九",
-        10: "ten 열 十",
-        12: "twelve 열두 十二",
-        15: "fifteen 열다섯 十五",
-        20: "twenty 스무 二十",
-        30: "thirty 서른 三十",
-        50: "fifty 쉰 五十",
-        100: "hundred 백 百",
-    }.items()
-    for word in words.split()
-}
-_TIMES = re.compile(
-    rf"(?<![\d第])(\d{{1,4}}|{'|'.join(_COUNTS)}) ?"
-    r"(?:(?:more |consecutive )?(?:times(?! \d| as | \w+er\b| more)|runs|samples|trials)\b"
-    r"|번(?!째|호)|회|回(?!目)|次|遍)"
-)
 
 
 def _ends(text: str) -> str:
     return text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]} {text[-_EDGE:]}"
 
 
-def outcome(result: str) -> tuple[bool, bool]:
+def outcome(result: str, arguments: str) -> tuple[bool, bool]:
     """Whether a result looks like a failure, and whether it is a way of saying "nothing"."""
     ends = _ends(result)
     if '":' in ends:
@@ -112,8 +70,14 @@ def outcome(result: str) -> tuple[bool, bool]:
     if status := _EXIT_STATUS.search(line):
         return status[1] != b"0", empty
     if _names_failure(line, words):
-        line = _NO_FAILURE.sub(b"", line)
-        if _names_failure(line, line.split()):
+        # An edit that echoes "raise ValueError" has not failed, nor has a search for "timeout".
+        echo = set(split(arguments))
+        rest = [
+            w
+            for w in _NO_FAILURE.sub(b"", line).split()
+            if not (w in echo and _names_failure(w + b" ", [w]))
+        ]
+        if _names_failure(b" %b " % b" ".join(rest), rest):
             return True, empty
     return wide and _FAILURE_WIDE.search(ends) is not None, empty
 
@@ -124,44 +88,19 @@ def _names_failure(line: bytes, words: list[bytes]) -> bool:
     )
 
 
-def looks_pending(result: str) -> bool:
-    """A short status that says the work is still going on."""
-    return len(result) <= 3 * _EDGE and _PENDING.search(result.lower()) is not None
+def effect(tool: str, arguments: str) -> tuple[bool, bool]:
+    """Whether a call changes something, and whether it makes something new.
 
-
-def looks_busy(result: str) -> bool:
-    """A fault that passes by itself."""
-    return _BUSY.search(_ends(result).lower()) is not None
-
-
-@functools.lru_cache(maxsize=1024)
-def is_waiting_tool(name: str) -> bool:
-    return _WAITING_TOOL.search(name) is not None
-
-
-def is_waiting_command(arguments: str) -> bool:
-    """A short call that sleeps or blocks; a long one may be code that merely mentions it."""
-    text = arguments.lower() if len(arguments) <= 2 * _EDGE else ""
-    return ("sleep" in text or "wait" in text) and _WAITING_COMMAND.search(text) is not None
-
-
-def changes_things(tool: str, arguments: str) -> bool:
-    """Tools and commands are named by their verbs, in English whatever the agent speaks."""
-    return _is_changing_tool(tool) or not _CHANGE_WORDS.isdisjoint(
-        encode(arguments[:24]).lower().split()[:2]
-    )
+    Tools and commands are named by their verbs, in English whatever the agent speaks.
+    """
+    changes, creates = _effect_of_tool(tool)
+    command = encode(arguments[:24]).split()[:2]
+    return changes or (changes is not None and not _CHANGING.isdisjoint(command)), creates
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_changing_tool(name: str) -> bool:
-    return not _CHANGE_WORDS.isdisjoint(split(_CAMEL_HUMP.sub(" ", name)))
-
-
-def says_wait(reply: str) -> bool:
-    return _SAYS_WAIT.search(_ends(reply).lower()) is not None
-
-
-def times_asked(goal: str) -> int:
-    """How often a person asked for something to be done ("measure it ten times"), or 0."""
-    counts = (_COUNTS.get(count) or int(count) for count in _TIMES.findall(goal.lower()))
-    return max(counts, default=0)
+def _effect_of_tool(name: str) -> tuple[bool | None, bool]:
+    words = split(_CAMEL_HUMP.sub(" ", name))
+    if not _LOOKING.isdisjoint(words):  # get_post and search_book only look.
+        return None, False
+    return not _CHANGING.isdisjoint(words), not _CREATING.isdisjoint(words)

@@ -15,6 +15,7 @@ _SAMPLE_EVERY = 2
 #: Closeness to the goal (0 unrelated, 1 a paraphrase) of a step that serves it.
 _ON_GOAL = 0.5
 _MOST_MENTIONS = 2
+_FEW_WORDS = 3
 
 
 class Stray(msgspec.Struct, array_like=True):
@@ -47,7 +48,8 @@ def follow(stray: Stray, seen: Seen, new_action: float, topic: Marks) -> Stray:
         return Stray()
     stray.steps += 1
     stray.mentions = mentions
-    stray.new_action += new_action
+    # A tool and one name is an item of a batch, however new the name.
+    stray.new_action += new_action * (seen.sizes[ACTION] > _FEW_WORDS)
     return stray
 
 

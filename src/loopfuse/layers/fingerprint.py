@@ -4,23 +4,29 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
+from operator import attrgetter
+from typing import NamedTuple
 from zlib import crc32
 
 import msgspec
 import numpy as np
 
-from loopfuse.layers import cues, marks
+from loopfuse.layers import cues, marks, wait_cues
 from loopfuse.layers.marks import Marks
-from loopfuse.layers.masks import is_volatile_key, mask
+from loopfuse.layers.masks import labels_request, mask, mask_receipt
 from loopfuse.layers.text import MAX_CHARS, bounded, digest, excerpt, split
 from loopfuse.step import ToolCall
-from loopfuse.values import canonical
+from loopfuse.values import canonical, parsed
 from loopfuse.verdict import MARK
 
 #: Calls of one step that are read; a step with more is judged on these.
 MAX_CALLS = 256
 _MOST_ARGUMENTS = 100
 EXCERPT = 160
+_LONGEST_NUDGE = 1500
+_ORDER = attrgetter("loose", "result_hash")
+_FLAGS = attrgetter("failed", "empty", "sleeps", "changes", "blocked", "unanswered")
+_NO_FLAGS = (0,) * 6
 _SIZES = struct.Struct(f"{marks.CHANNELS}H")
 
 
@@ -89,6 +95,8 @@ class Seen:
 def arguments_of(call: ToolCall) -> list[tuple[str, str]]:
     """Each argument's name and text, in an order that ignores the order of keys."""
     given = call.arguments
+    if isinstance(given, str) and given.startswith("{"):  # As OpenAI's replies hold them.
+        given = parsed(given)
     if isinstance(given, dict) and len(given) <= _MOST_ARGUMENTS:
         return sorted([(canonical(key), canonical(value)) for key, value in given.items()])
     return [] if given is None else [("", canonical(given))]
@@ -98,7 +106,7 @@ def action_of(call: ToolCall, limit: int = MAX_CHARS) -> tuple[int, int, str]:
     """A call's exact and loose hash, and the text of its arguments."""
     parts = arguments_of(call)
     exact = loose = _digest_of(call.name, parts)
-    kept = [part for part in parts if not is_volatile_key(part[0])]
+    kept = [part for part in parts if not labels_request(*part)]
     if 0 < len(kept) < len(parts):
         loose = _digest_of(call.name, kept)
     return exact, loose, bounded(" ".join([text for _, text in parts]), limit)
@@ -115,44 +123,69 @@ def _result_of(call: ToolCall) -> str | None:
     return "" if call.error and result is None else result
 
 
+class _Read(NamedTuple):
+    """One call, read."""
+
+    loose: int
+    result_hash: int
+    arguments: str
+    result: str
+    failed: bool
+    empty: bool
+    sleeps: bool
+    changes: bool
+    blocked: bool
+    unanswered: bool
+    call: Call
+
+
+def _read(call: ToolCall, limit: int, window: Sequence[Print]) -> _Read:
+    exact, loose, arguments = action_of(call, limit)
+    given = _result_of(call)
+    answer, known = (given or "").strip(), None
+    # Our own words are never news, whether they replace a result or follow it.
+    if answer.startswith(MARK):
+        uses = [use for each in window for use in each.calls if use.loose == loose]
+        if len(uses) > 1 and uses[-1].result == uses[-2].result:
+            answer, known = "", uses[-1]  # Refused because its result is known.
+    elif (ours := answer.find(MARK, max(len(answer) - _LONGEST_NUDGE, 0))) > 0:
+        answer = answer[:ours].rstrip()
+    whole = bounded(answer, limit)
+    changes, creates = cues.effect(call.name, arguments)
+    result = mask_receipt(mask(whole)) if creates else mask(whole)
+    if not changes and len(whole) - len(result) > 6 and len(split(result[:80])) < 3:
+        result = whole  # An id or a time is all that it says, so that is what was asked for.
+    failed, empty = cues.outcome(result, arguments)
+    reduced = known or Call(
+        excerpt(call.name, EXCERPT), exact, loose, digest(result), excerpt(whole, EXCERPT)
+    )
+    return _Read(
+        loose,
+        reduced.result,
+        arguments,
+        result,
+        failed=failed if call.error is None else bool(call.error),
+        empty=empty and not (changes and len(result) < 3),  # There, silence is success.
+        sleeps=wait_cues.sleeps(reduced.tool, arguments),
+        changes=changes,
+        blocked=known is not None,
+        unanswered=given is None,
+        call=reduced,
+    )
+
+
 def fingerprint(
     text: str, calls: Sequence[ToolCall], number: int, time: float | None, window: Sequence[Print]
 ) -> Seen:
-    calls = calls[:MAX_CALLS]
-    limit = MAX_CHARS // max(len(calls), 1)
-    rows = []
-    failed = empty = blocked = unanswered = 0
-    sleeps = changes = False
-    for call in calls:
-        exact, loose, arguments = action_of(call, limit)
-        sleeps |= cues.is_waiting_tool(call.name) or cues.is_waiting_command(arguments)
-        changing = cues.changes_things(call.name, arguments)
-        changes |= changing
-        answer = _result_of(call)
-        unanswered += answer is None
-        # Our own words are never news, whether they replace a result or follow it.
-        answer, ours, _ = (answer or "").partition(MARK)
-        answer = answer.strip()
-        whole = bounded(answer, limit)
-        result = mask(whole)
-        looks_failed, looks_empty = cues.outcome(result)
-        failed += looks_failed if call.error is None else bool(call.error)
-        empty += looks_empty and not (changing and not result)  # There, silence is success.
-        reduced = Call(
-            excerpt(call.name, EXCERPT), exact, loose, digest(result), excerpt(whole, EXCERPT)
-        )
-        if ours and not answer:
-            blocked += 1
-            # It was refused because its result is known, so it stands for that result.
-            uses = (use for each in reversed(window) for use in each.calls if use.loose == loose)
-            reduced = next(uses, reduced)
-        rows.append((loose, reduced.result, reduced, arguments, result))
-    rows.sort(key=lambda row: row[:2])
-
+    limit = MAX_CHARS // min(len(calls) or 1, MAX_CALLS)
+    rows = sorted([_read(call, limit, window) for call in calls[:MAX_CALLS]], key=_ORDER)
     text = bounded(text.partition(MARK)[0])
-    reduced_calls = [row[2] for row in rows]
-    arguments = " ".join([row[3] for row in rows])
-    result = "\n".join([row[4] for row in rows])
+    reduced_calls = [row.call for row in rows]
+    arguments = " ".join([row.arguments for row in rows])
+    result = "\n".join([row.result for row in rows])
+    failed, empty, sleeps, changes, blocked, unanswered = map(
+        sum, zip(_NO_FLAGS, *map(_FLAGS, rows), strict=True)
+    )
     if calls:
         action_words = split(" ".join([*(call.tool for call in reduced_calls), arguments]))
         reply_words = split(text)
@@ -176,13 +209,12 @@ def fingerprint(
         tried=excerpt(arguments, EXCERPT),
         said=said,
         got=reduced_calls[0].got if len(calls) == 1 else excerpt(result, EXCERPT),
-        failed=2 * failed > len(calls),
-        empty=2 * empty > len(calls) if calls else not told,
-        sleeps=sleeps,
+        failed=2 * failed > len(rows),
+        empty=2 * empty > len(rows) if rows else not told,
+        sleeps=sleeps > 0,
     )
-    return Seen(
-        made, own, sizes, result, 0 < len(calls) == blocked, changes, 0 < len(calls) == unanswered
-    )
+    every = len(rows) or None
+    return Seen(made, own, sizes, result, blocked == every, changes > 0, unanswered == every)
 
 
 def _total(hashes: list[int]) -> int:

@@ -38,14 +38,16 @@ _LABEL = re.compile(
 _SUFFIX = re.compile(rb"_(?:ms|at|time|seconds|secs?)" + _VALUE.pattern)
 _WORDS = {
     word: re.compile(word + _VALUE.pattern)
-    for word in b'timestamp "ts elapsed duration latency took nonce uptime'.split()
+    for word in b'timestamp "ts elapsed duration latency took nonce uptime attempt'.split()
 }
 _UUID = re.compile(rb"-[0a-f]{4}-[0a-f]{4}-[0a-f]{4}-[0a-f]{12}")
 _MIXED = re.compile(rb"0(?:(?<=[a-z]0)|(?=[a-z]))[0a-z]*")
-_RANDOM = re.compile(rb"[0a-f]{8,64}|[a-z]{1,4}0{8,24}|(?=(?:[a-z]*0){3})[0a-z]{16,64}")
+_RANDOM = re.compile(rb"[0a-f]{8,64}|[a-z]{1,4}0{10,24}|(?=(?:[a-z]*0){3})[0a-z]{16,64}")
+_SERIAL = re.compile(r"(?a)\b(?=[a-zA-Z_]{0,12}\d)\w{5,40}\b")
+_LONGEST_RECEIPT = 600
 _CONTENT_DIGEST = re.compile(rb"\[[a-z]{3,12} \Z")
 _VOLATILE_KEY = re.compile(
-    r"(?i)(?:request|req|trace|correlation|call).?(?:id|no)|nonce|idempotency.?key|timestamp|ts|_"
+    r"(?i)(?:request|req|trace|correlation|call).?(?:id|no)|nonce|idempotency.?key|timestamp"
 )
 
 Span = tuple[int, int]
@@ -69,6 +71,11 @@ def mask(text: str) -> str:
     return b"#".join([*kept, data[at:]]).decode("utf-8", "replace")
 
 
+def mask_receipt(text: str) -> str:
+    """What a call made gets a new number each time, even if it is the same thing made again."""
+    return _SERIAL.sub("#", text) if len(text) <= _LONGEST_RECEIPT else text
+
+
 def _generated_ids(shape: bytes) -> list[Span]:
     uuids = [(max(found.start() - 8, 0), found.end()) for found in _UUID.finditer(shape)]
     if len(uuids) > _MOST_IDS:
@@ -89,6 +96,6 @@ def _generated_ids(shape: bytes) -> list[Span]:
     return spans
 
 
-def is_volatile_key(key: str) -> bool:
-    """Whether an argument by this name labels the request instead of saying what is wanted."""
-    return _VOLATILE_KEY.fullmatch(key) is not None
+def labels_request(name: str, value: str) -> bool:
+    """Whether an argument is a generated tag on the request, and no part of what is wanted."""
+    return _VOLATILE_KEY.fullmatch(name) is not None and mask(value[:100]) != value[:100]

@@ -46,6 +46,8 @@ class Novelty(NamedTuple):
     result_size: float
     reread: float
     """A long result that was all seen before."""
+    reshuffled: float
+    """The same, but cut or ordered anew, which a tool's stock answer never is."""
     wrote: float
     """A new action that worked."""
     changed: float
@@ -113,8 +115,10 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
     if "[image " in seen.result:  # It stands for a whole screen.
         result_size = max(result_size, _IMAGE_SIZE)
     fruitless = step.failed or step.empty
-    changed = seen.changes and not step.failed and new[ACTION] > 0
     closest = max(actions, default=0.0)
+    changed = seen.changes and not step.failed and closest < 0.999
+    # A change is acknowledged, and a failure reported, in the same words however long they are.
+    stock_answer = changed or step.failed
     nearest = len(actions) - 1 - actions[::-1].index(closest) if window else None
     swapped = listed = 0.0
     if step.calls and 0 < new[ACTION] <= _MOST_LISTED and nearest is not None:
@@ -123,12 +127,15 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
         added, dropped = sizes[ACTION] - common, int(theirs[nearest * CHANNELS]) - common
         swapped = min(added, dropped) / max(added, dropped)
         # Reading the same long text again is not excused by how it was asked for.
-        excused = 1 - (1 - new_result) * ramp(result_size, 4, 5.5)
+        excused = 1 - (not stock_answer) * (1 - new_result) * ramp(result_size, 4, 5.5)
         listed = overlaps.grounded * ramp(swapped, 0, 0.5) * ramp(closest, 0.1, 0.3) * excused
     together = [*map(mul, actions, results)]
     near_repeats = sum([ramp(both, 0.7, 0.95) for both in together if both > 0.7])
     tries = sum([ramp(action, 0.15, 0.6) for action in actions[-RECENT:] if action > 0.15])
     dead_ends = sum([ramp(result, 0.3, 0.8) for result in results[-RECENT:]]) if fruitless else 0
+    result_overlap = max(results, default=0.0)
+    reread = (not changed) * (1 - new_result) ** 2 * ramp(result_size, 3, 5.5)
+    reshuffled = 0.0 if new[RESULT] or result_overlap > 0.95 else reread
     novelty = Novelty(
         new_action=new[ACTION] / (sizes[ACTION] or 1),
         new_reply=new[REPLY] / sizes[REPLY] if sizes[REPLY] else _USUAL_NEW_REPLY,
@@ -138,14 +145,15 @@ def measure(seen: Seen, window: Sequence[Print], known: Marks) -> tuple[Novelty,
         news=math.log2(1 + new[PAIRS]),
         action_size=math.log2(1 + sizes[ACTION]),
         result_size=result_size,
-        reread=(1 - new_result) ** 2 * ramp(result_size, 3, 5.5),
+        reread=reread,
+        reshuffled=reshuffled,
         wrote=0.0 if fruitless else ramp(new[ACTION], 0, 6),
         changed=changed,
         swapped=swapped,
         listed=listed,
         action_overlap=closest,
         reply_overlap=max(alike[REPLY::CHANNELS].tolist(), default=0.0) * bool(sizes[REPLY]),
-        result_overlap=max(results, default=0.0),
+        result_overlap=result_overlap,
         step_overlap=max(together, default=0.0),
         alike=sum(together),
         near_repeats=near_repeats,

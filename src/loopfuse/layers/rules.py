@@ -20,6 +20,7 @@ class Breach(NamedTuple):
     kind: Kind | None = None
     """``None`` leaves it to the look of the step."""
     times: int = 0
+    too_fast: bool = False
 
 
 NO_BREACH = Breach(Rule.NONE)
@@ -70,5 +71,5 @@ def rate(loops: Loops, step: Print, window: Sequence[Print]) -> Breach:
             (loops.nudge_calls_per_minute, Rule.NUDGE),
         ):
             if limit and calls >= limit:
-                return Breach(rule, Kind.REPEAT, calls)
+                return Breach(rule, Kind.REPEAT, calls, too_fast=True)
     return NO_BREACH

@@ -8,7 +8,7 @@ from loopfuse.embedding.index import RollingIndex, Vector
 from loopfuse.layers.chain import Chain
 from loopfuse.layers.fingerprint import Print
 from loopfuse.layers.novelty import RECENT, Novelty, Overlaps, ramp
-from loopfuse.layers.text import digest
+from loopfuse.layers.text import digest, excerpt
 from loopfuse.layers.tone import Probes
 from loopfuse.trail import Trail
 
@@ -20,6 +20,8 @@ _REPLY_TOKENS = 40
 _GOAL_TOKENS = 30
 #: What a call of the model costs beyond its tokens.
 _TOKENS_PER_TEXT = 4
+#: More than this many characters for each token that is kept need not be tokenised.
+_CHARS_PER_TOKEN = 5
 _EARLIER_STEPS = 3
 _NOT_MEASURED = math.nan
 MAY_BE_UNMEASURED = ("on_goal", "retry", "idle")
@@ -78,7 +80,7 @@ class Meaning:
         self.cosines: dict[int, float] = {}
         """With each earlier step that has been embedded, by its number."""
 
-    def measure(self, step: Print, overlaps: Overlaps, listed: float) -> Semantic:
+    def measure(self, step: Print, new: Novelty, overlaps: Overlaps) -> Semantic:
         window = self._trail.window
         own = self._attempt(step)
         if own is None:
@@ -117,8 +119,8 @@ class Meaning:
             closeness_of_three=sum(close[-3:]) / 3,
             reworded=reworded,
             same_again=again,
-            close_tries=tries * (1 - listed),
-            stale_tries=stale * (1 - listed),
+            close_tries=tries * (1 - new.listed),
+            stale_tries=stale * (1 - new.listed),
             on_goal=_NOT_MEASURED if goal is None else self._closeness(float(own @ goal)),
             retry=tone.retry if tone else _NOT_MEASURED,
             idle=tone.idle if tone else _NOT_MEASURED,
@@ -156,7 +158,7 @@ class Meaning:
             return self._index.vector(key)
         if not text or self._tokens <= _TOKENS_PER_TEXT:
             return None
-        ids = _ends(self._encoder.tokenize(text), most)
+        ids = _ends(self._encoder.tokenize(excerpt(text, most * _CHARS_PER_TOKEN)), most)
         if not ids or len(ids) + _TOKENS_PER_TEXT > self._tokens:
             return None
         self._tokens -= len(ids) + _TOKENS_PER_TEXT

@@ -2,7 +2,6 @@
 
 import re
 import string
-import zlib
 
 import xxhash
 
@@ -32,8 +31,8 @@ def digest(text: str) -> int:
 def bounded(text: str, limit: int = MAX_CHARS) -> str:
     """Keep both ends of a long text, and a digest of the rest so that a change there shows."""
     if len(text) > limit:
-        middle = encode(text[limit // 2 : -limit // 2]).translate(None, b"0123456789")
-        text = f"{text[: limit // 2]} cut{zlib.crc32(middle)}x {text[-limit // 2 :]}"
+        middle = encode(text[limit // 2 : -limit // 2])
+        text = f"{text[: limit // 2]} cut{xxhash.xxh32_intdigest(middle) % 10**7}x {text[-limit // 2 :]}"
     if "\\u" in text:  # JSON as most serialisers write Korean, Japanese and Chinese
         text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
     return text
