@@ -28,8 +28,8 @@ PAIRS = sorted((Path(__file__).parents[1] / "tests" / "data" / "pairs").glob("*.
 START = Loops(drain=0.7, nudge_at=0.5, stop_at=1.5)
 # A lower drain does as well on the real runs, and disturbs twice as many written healthy ones.
 DRAIN = (0.7, 0.78)
-# The search keeps one run in hand under each limit. Most successes that are stopped do loop, so
-# that run is spent here on stopping sooner.
+# The search keeps one run in hand under each limit; this spends it, for 1.5% of the successes.
+# Any more, and a healthy run is stopped when a whole source is left out.
 TOLERANCE = Tolerance(successes_stopped=0.0168)
 LAYERS = {"hashes": HASH_SIGNALS, "+ novelty": CHEAP_SIGNALS, "+ semantic": ALL_SIGNALS}
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopfuse import ToolCall
-from loopfuse.layers import cues
+from loopfuse.layers import asked, cues
 from loopfuse.layers.fingerprint import fingerprint
 from loopfuse.layers.masks import mask
 from loopfuse.layers.text import split
@@ -62,7 +62,7 @@ def test_what_changes_by_itself_is_masked(a, b):
         ("due 2026-05-22", "due 2026-05-23"),
         ("departs 10:30", "departs 11:45"),
         ("timer: 11 minutes", "timer: 12 minutes"),
-        ("order 20260001", "order 20260002"),
+        ("order ORD20260001", "order ORD20260002"),
         ("[image 3fa9c1d2e4b5]", "[image 77a0c1d2e4b6]"),
         (
             " ".join(f"ab{n}4f9c21e" for n in range(10)),
@@ -99,6 +99,10 @@ def test_the_order_of_parallel_calls_does_not_matter(parts, random):
     assert (a.action, a.result, a.marks) == (b.action, b.result, b.marks)
 
 
+def test_arguments_as_json_text_are_the_same_arguments():
+    assert action_hash('{"b": 2, "a": 1}') == action_hash({"a": 1, "b": 2})
+
+
 def test_odd_values_are_read():
     class Hostile:
         def __str__(self):
@@ -132,6 +136,7 @@ def test_objects_are_compared_by_what_they_hold():
 
 def test_a_change_in_the_middle_of_a_huge_result_shows():
     page = "row of the table\n" * 30_000
+    assert result_hash(page + "100" + page) != result_hash(page + "200" + page)
     assert result_hash(page + "open" + page) != result_hash(page + "shut" + page)
 
 
@@ -167,6 +172,7 @@ def test_scripts_without_spaces_are_split_into_pairs():
         ("권한이 없어 요청이 거부되었습니다", True, False),
         ("接続に失敗しました", True, False),
         ("请求超时", True, False),
+        ("Edited: def f(): raise ValueError", False, False),
         ("12 passed, 0 failed", False, False),
         ('{"ok": true, "error": null, "errors": []}', False, False),
         ("Error in a plugin, ignored. Exit code: 0", False, False),
@@ -179,7 +185,7 @@ def test_scripts_without_spaces_are_split_into_pairs():
     ],
 )
 def test_outcomes(result, failed, empty):
-    assert cues.outcome(result) == (failed, empty)
+    assert cues.outcome(result, "def f(): raise ValueError") == (failed, empty)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +195,13 @@ def test_outcomes(result, failed, empty):
         ("응답 시간을 10번 재 줘", 10),
         ("8回測ってください", 8),
         ("请测试二十次", 20),
+        ("二十五次", 25),
+        ("Run 10 iterations of the test", 10),
+        ("Repeat it eleven times", 11),
+        ("I tried 10 times, and it fails", 0),
+        ("G1234次列车几点到北京", 0),
+        ("302번 버스 노선을 찾아 줘", 0),
+        ("제100회 전국체전", 0),
         ("第3次会议的纪要", 0),
         ("10번째 줄을 고쳐 줘", 0),
         ("What is 17 times 23?", 0),
@@ -196,4 +209,4 @@ def test_outcomes(result, failed, empty):
     ],
 )
 def test_repeats_that_a_person_asks_for(goal, times):
-    assert cues.times_asked(goal) == times
+    assert asked.times_asked(goal) == times

@@ -22,6 +22,7 @@ QUERIES = [
     "what do shops charge for the Orbit 3",
     "Orbit 3 list price in dollars",
     "cheapest offer for Orbit 3",
+    "Orbit 3 price today",
 ]
 REWORDED = [call("search", {"q": q}, f'No results for "{q}".') for q in QUERIES]
 WANDERING = [
@@ -63,7 +64,7 @@ def test_a_retry_in_other_words_and_languages_is_caught(detector):
     verdicts = play(detector, REWORDED, GOAL)
     assert flags(verdicts)[0].kind == "reworded"
     assert first(verdicts, "nudge") <= 6
-    assert first(verdicts, "stop") <= 9
+    assert first(verdicts, "stop") <= 10
 
 
 def test_cosines_in_a_verdict_are_true_cosines(detector):

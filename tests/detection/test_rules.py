@@ -1,12 +1,14 @@
 """What holds whatever the scorer says."""
 
+import uuid
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopfuse import Action, Config, Detector, Kind, Step, ToolCall
+from loopfuse import Action, Config, ConfigError, Detector, Kind, Step, ToolCall
 from loopfuse.judge import Judge
-from loopfuse.loop_settings import Loops
+from loopfuse.loop_settings import Loops, Tool
 from loopfuse.policy import Reading, Rule, Standing, decide
 from loopfuse.trail import Trail
 from tests.detection.steps import call, first, flags, play
@@ -39,15 +41,42 @@ def test_progress_between_repeats_starts_the_count_again():
     assert by_rule(steps) == (None, None)
 
 
+IDS = [str(uuid.uuid5(uuid.NAMESPACE_URL, str(n))) for n in range(10)]
+
+
 def test_a_fresh_request_id_does_not_hide_a_repeat():
-    steps = [call("pay", {"to": "A", "request_id": f"r{n}"}, "declined") for n in range(8)]
-    assert by_rule(steps) == (4, 6)
+    assert by_rule([call("pay", {"to": "A", "request_id": id}, "declined") for id in IDS]) == (4, 6)
 
 
-def test_ids_that_the_agent_was_given_name_different_things():
-    ids = [f"r{n}" for n in range(10)]
+@pytest.mark.parametrize(
+    ("ids", "goal"), [(IDS, "Approve " + ", ".join(IDS)), ([f"R-{n}" for n in range(10)], None)]
+)
+def test_ids_that_name_different_things_are_different_calls(ids, goal):
     steps = [call("approve", {"by": "me", "request_id": id}, "ok") for id in ids]
-    assert by_rule(steps, "Approve " + ", ".join(ids)) == (None, None)
+    assert by_rule(steps, goal) == (None, None)
+
+
+def test_a_result_that_is_only_an_id_is_data_unless_the_call_made_it():
+    assert by_rule([call("next_job", {}, {"job_id": id}) for id in IDS]) == (None, None)
+    assert by_rule([call("create_job", {}, {"job_id": id}) for id in IDS]) == (4, 6)
+
+
+def test_one_thing_made_again_under_new_numbers_is_a_repeat_but_a_falling_count_is_not():
+    posts = [call("add_comment", "Closing this.", {"id": 891484 + n}) for n in range(8)]
+    assert by_rule(posts) == (4, 6)
+    purges = [call("delete_batch", {}, {"remaining": 891484 - n}) for n in range(8)]
+    assert by_rule(purges) == (None, None)
+
+
+def test_an_exempt_tool_still_counts_as_progress():
+    check = call("test", {}, "12 passed")
+    steps = [step for n in range(12) for step in (call("edit", f"part {n}", "ok"), check)]
+    assert by_rule(steps, tools={"edit": Tool(exempt=True)}) == (None, None)
+
+
+def test_a_log_of_our_own_is_an_ordinary_result():
+    steps = [call("read", f"{n}.log", f"[loopfuse] run {n} ended") for n in range(8)]
+    assert by_rule(steps) == (None, None)
 
 
 def test_missing_results_are_not_empty_results():
@@ -62,10 +91,60 @@ def test_repeats_that_were_asked_for_end_at_their_count():
 
 
 @pytest.mark.parametrize(
-    "status", ["in_progress", '{"state": "encoding"}', "변환 중", "処理中です", "任务排队中"]
+    "status",
+    [
+        "in_progress",
+        '{"state": "encoding"}',
+        '{"status": "RUNNING", "timeout": 3600}',
+        {"done": False},
+        "ContainerCreating",
+        "尚未完成",
+        "변환 중",
+        "処理中です",
+        "任务排队中",
+    ],
 )
 def test_waiting_has_a_ceiling_in_steps(status):
     assert by_rule([call("job", 7, status)] * 50) == (41, 43)
+
+
+def test_a_request_for_more_repeats_than_the_window_holds_still_ends():
+    assert by_rule([call("ping", "a", "reply")] * 200, "Ping it 50 times") == (152, 154)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        call("search", "price", "No results", "Please wait while I search."),
+        call("test", {}, "Running 3 tests... 3 passed"),
+        call("status", {}, "Server is not running"),
+        call("status", {}, {"status": "missing"}),
+        call("bash", "python app.py & sleep 2; curl localhost", "ModuleNotFoundError: flask"),
+        call("get_wait_time", {}, "12"),
+    ],
+)
+def test_what_only_sounds_like_waiting(step):
+    assert by_rule([step] * 8) == (4, 6)
+
+
+def test_asking_at_long_intervals_is_waiting_whatever_the_words():
+    assert by_rule([call("job", 7, "phase B", time=n * 30) for n in range(20)]) == (None, None)
+
+
+def test_batch_work_that_sleeps_is_no_poll():
+    steps = [call("bash", f"curl -X POST api/item/{n}; sleep 1", "ok") for n in range(100)]
+    assert by_rule(steps) == (None, None)
+
+
+def test_remarks_between_polls_are_part_of_the_wait():
+    pair = [call("job", 7, "running"), Step(text="Still running; I will check again.")]
+    assert by_rule(pair * 25) == (41, 43)
+
+
+def test_a_tools_own_limit_holds_while_waiting_and_must_fit_the_window():
+    assert by_rule([call("job", 7, "pending")] * 8, tools={"job": Tool(max_repeats=3)}) == (3, 5)
+    with pytest.raises(ConfigError, match="max_repeats"):
+        by_rule([], tools={"job": Tool(max_repeats=50)})
 
 
 def test_waiting_has_a_ceiling_in_time():

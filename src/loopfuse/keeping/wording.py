@@ -33,11 +33,13 @@ def name_of(text: str) -> str:
 def _repeats(finding: Finding) -> tuple[int, str | None]:
     """The count that is true of a finding, and the reason if it is a limit on use and no repeat."""
     count, signals = finding.count, finding.signals
+    if finding.too_fast:
+        return count, _TOO_FAST
     if finding.kind is not Kind.REPEAT or "same_step" not in signals:
         return count, None
     if same := int(signals["same_step"]):
         return min(count, same + 1), None  # The evidence also holds steps that are merely alike.
-    return count, _SAME_ARGUMENTS if signals["same_action"] + 1 >= count else _TOO_FAST
+    return count, _SAME_ARGUMENTS
 
 
 class Wording:

@@ -32,7 +32,8 @@ def bounded(text: str, limit: int = MAX_CHARS) -> str:
     """Keep both ends of a long text, and a digest of the rest so that a change there shows."""
     if len(text) > limit:
         middle = encode(text[limit // 2 : -limit // 2])
-        text = f"{text[: limit // 2]} cut{xxhash.xxh32_intdigest(middle) % 10**7}x {text[-limit // 2 :]}"
+        cut = f"cut{xxhash.xxh32_intdigest(middle) % 10**7}x"  # Too short to be masked as an id.
+        text = f"{text[: limit // 2]} {cut} {text[-limit // 2 :]}"
     if "\\u" in text:  # JSON as most serialisers write Korean, Japanese and Chinese
         text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
     return text
