@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 
@@ -90,11 +91,15 @@ class Workload:
         return Pool(self.sample)
 
     def cold_detector(self, store: str | None = None) -> Detector:
-        return new_detector(store=store, embedder=Encoder(pull()) if self.sizes.cold else None)
+        """For one pass over distinct runs, so its cache of vectors is on, and empty."""
+        embedder = Encoder(pull()) if self.sizes.cold else None
+        return Detector(CONFIG, clock=None, store=store, embedder=embedder)
 
 
 def new_detector(config: Config = CONFIG, **options) -> Detector:
-    return Detector(config, clock=None, **options)
+    """For parts that replay the same steps, which a cache of vectors would flatter."""
+    with mock.patch("loopfuse.layers.semantic._CACHED_VECTORS", 0):
+        return Detector(config, clock=None, **options)
 
 
 def sample_of(runs: list[Run], steps: int) -> list[Run]:

@@ -1,6 +1,5 @@
 """The path of one step through the layers: fingerprint, cheap layers, meaning, score."""
 
-import importlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +11,6 @@ from loopfuse.errors import ConfigError
 from loopfuse.layers import chain, counters, drift, novelty, rules, semantic, waiting
 from loopfuse.layers.fingerprint import Print, Seen, fingerprint
 from loopfuse.layers.rules import NO_BREACH, Breach
-from loopfuse.layers.tone import Probes
 from loopfuse.loop_settings import Loops, Tool
 from loopfuse.policy import Reading, Rule
 from loopfuse.score import Scorer, with_averages
@@ -90,9 +88,7 @@ class Layers:
         self._has_optional_rules = rules.any_optional(loops)
         self._exempt = {name for name, tool in tools.items() if tool.exempt}
         self._polling = {name for name, tool in tools.items() if tool.polling}
-        self._model = None if encoder is None else (encoder, Probes(encoder))
-        if encoder is not None:
-            importlib.import_module("faiss")  # Now, and not in the middle of some agent's step.
+        self._model = None if encoder is None else semantic.Model(encoder)
 
     def measure(self, trail: Trail, step: Step, number: int, time: float | None) -> Measured:
         """The caller adds the step to the window."""
@@ -137,7 +133,7 @@ class Layers:
         elif not seen.unanswered and not (limit and links.same_step):
             if self._model is not None:
                 try:
-                    self._read_meaning(semantic.Meaning(*self._model, trail), trail, found)
+                    self._read_meaning(semantic.Meaning(self._model, trail), trail, found)
                 except Exception:  # Whatever the model's fault, the other layers go on.
                     found.meaning, found.degraded = None, True
             found.chance = self._score(trail, found)

@@ -102,6 +102,15 @@ def test_no_step_embeds_more_than_its_tokens(detector):
     assert 0 < max(spent) <= TOKENS_PER_STEP
 
 
+def test_cached_vectors_change_no_verdict(detector):
+    encoder = Counting(detector.encoder)
+    fresh = Detector(embedder=encoder)
+    cold = play(fresh, REWORDED, GOAL)
+    spent = encoder.tokens
+    assert play(fresh, REWORDED, GOAL) == cold
+    assert encoder.tokens == spent > 0
+
+
 def test_exact_repeats_need_no_embedding(detector):
     encoder = Counting(detector.encoder)
     assert first(play(Detector(embedder=encoder), REWORDED[:1] * 6, GOAL), "stop")

@@ -1,5 +1,7 @@
 """What a step means: true cosines with earlier steps and the goal, for a fixed number of tokens."""
 
+import functools
+import importlib
 import math
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ _TOKENS_PER_TEXT = 4
 #: More than this many characters for each token that is kept need not be tokenised.
 _CHARS_PER_TOKEN = 5
 _EARLIER_STEPS = 3
+_CACHED_VECTORS = 1024
 _NOT_MEASURED = math.nan
 MAY_BE_UNMEASURED = ("on_goal", "retry", "idle")
 
@@ -71,11 +74,27 @@ def settled(chain: Chain) -> Semantic:
     return Semantic(1.5, 0.5 * times, 0.5, 1.5, times, times)
 
 
+class Model:
+    """What all sessions share: the encoder, its probes, and the latest vectors."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        importlib.import_module("faiss")  # Now, and not in the middle of some agent's step.
+        self.encoder, self.probes = encoder, Probes(encoder)
+
+        # Agents say the same things in every run. A hit still uses up a step's tokens, so that no
+        # verdict depends on what is cached.
+        @functools.lru_cache(_CACHED_VECTORS)
+        def embed(ids: tuple[int, ...]) -> Vector:
+            return encoder.embed_tokens(ids)
+
+        self.embed = embed
+
+
 class Meaning:
     """Embeds what one step needs into its session's index, while the step's tokens last."""
 
-    def __init__(self, encoder: Encoder, probes: Probes, trail: Trail) -> None:
-        self._encoder, self._probes, self._trail = encoder, probes, trail
+    def __init__(self, model: Model, trail: Trail) -> None:
+        self._model, self._encoder, self._trail = model, model.encoder, trail
         self._tokens = TOKENS_PER_STEP
         self.cosines: dict[int, float] = {}
         """With each earlier step that has been embedded, by its number."""
@@ -113,7 +132,7 @@ class Meaning:
                 tries += ramp(closeness, 0.6, 1.25)
                 stale += ramp(closeness, 0.45, 1.1) * ramp(overlaps.result[at], 0.05, 0.5)
         close.sort()
-        tone = None if thought is None else self._probes.read(thought)
+        tone = None if thought is None else self._model.probes.read(thought)
         return Semantic(
             closeness=close[-1],
             closeness_of_three=sum(close[-3:]) / 3,
@@ -162,7 +181,7 @@ class Meaning:
         if not ids or len(ids) + _TOKENS_PER_TEXT > self._tokens:
             return None
         self._tokens -= len(ids) + _TOKENS_PER_TEXT
-        vector = self._encoder.embed_tokens(ids)
+        vector = self._model.embed(tuple(ids))
         if keep:
             self._trail.add_vector(key, vector)
         return vector
