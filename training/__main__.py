@@ -78,7 +78,7 @@ def main() -> None:
             ),
         },
     )
-    _table("Real runs, out of fold, with thresholds placed at the same false alarms", ablation)
+    _table("Real runs, out of fold, with thresholds for the same budget of false alarms", ablation)
     _table("Written pairs that are kept out of all fitting", written)
     _table("The same, by file", _by_source(written["+ semantic"]))
     _table("Written runs, out of fold", _by_source(_flag(samples, tapes, loops)[len(real) :]))
