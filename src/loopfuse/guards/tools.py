@@ -135,6 +135,8 @@ class _Guarded:
         if visit is None:
             return await self._acall(args, kwargs)
         try:
+            # Let the calls gathered with this one begin: a quick thread may not make us yield.
+            await asyncio.sleep(0)
             if await asyncio.to_thread(visit.ask):
                 with visit:
                     visit.result = await self._acall(args, kwargs)
