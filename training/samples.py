@@ -10,7 +10,7 @@ from loopfuse.embedding.encoder import Encoder
 from loopfuse.judge import Judge
 from loopfuse.loop_settings import Loops
 from loopfuse.measure import ALL_SIGNALS
-from loopfuse.score import Inputs
+from loopfuse.score import Inputs, part_for
 from loopfuse.transcripts import Run
 from loopfuse.tuning.figures import SUBTLE_KINDS, looping_steps
 from loopfuse.tuning.tape import Frame, Tape, record
@@ -66,7 +66,9 @@ def collect(runs: Sequence[Run], encoder: Encoder, *, written: bool = False) -> 
         tape = record(judge, run)
         frames = (frame for turn in tape.turns for frame in turn)
         steps = [frame.step for frame in frames if frame.reading and frame.reading.chance == -1]
-        has_calls = np.array([part.startswith("calls") for part, _ in asked], bool)
+        has_calls = np.array(
+            [part == part_for(calls=True, semantic=True) for part, _ in asked], bool
+        )
         inputs = np.array([row for _, row in asked], np.float32)
         redundant, weights = _targets(run, steps)
         weights = np.where(has_calls & written, weights / 2, weights)

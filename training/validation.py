@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from loopfuse.measure import ALL_SIGNALS
-from loopfuse.score import Forest, scorer_from
+from loopfuse.score import Forest, part_for, scorer_from
 from loopfuse.tuning.tape import Tape
 from training import forest
 from training.samples import Sample
 
 
 def _part(has_calls: bool, signals: Sequence[str]) -> str:
-    return ("calls" if has_calls else "replies") + ("+" if signals == ALL_SIGNALS else "")
+    return part_for(calls=has_calls, semantic=signals == ALL_SIGNALS)
 
 
 def _task(sample: Sample) -> str:

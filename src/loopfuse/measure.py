@@ -13,7 +13,7 @@ from loopfuse.layers.fingerprint import Print, Seen, fingerprint
 from loopfuse.layers.rules import NO_BREACH, Breach
 from loopfuse.loop_settings import Loops, Tool
 from loopfuse.policy import Reading, Rule
-from loopfuse.score import Scorer, with_averages
+from loopfuse.score import Scorer, part_for, with_averages
 from loopfuse.step import Step
 from loopfuse.trail import Trail
 from loopfuse.verdict import Kind
@@ -165,7 +165,7 @@ class Layers:
                 found.note(Breach(rule, Kind.DRIFT, head.stray.steps))
 
     def _score(self, trail: Trail, found: Measured) -> float:
-        part = ("calls" if found.seen.print.calls else "replies") + ("+" if found.meaning else "")
+        part = part_for(calls=bool(found.seen.print.calls), semantic=found.meaning is not None)
         values, averages = found.values, trail.head.averages
         inputs = with_averages(values, averages.get(part))
         averages[part] = inputs[len(values) :].tobytes()

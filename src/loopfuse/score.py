@@ -31,6 +31,11 @@ class Forest(msgspec.Struct):
     leaves: list[list[float]]
 
 
+def part_for(*, calls: bool, semantic: bool) -> str:
+    """The name of the forest for such a step."""
+    return ("calls" if calls else "replies") + ("+" if semantic else "")
+
+
 def with_averages(signals: Sequence[float], averages: bytes | None) -> Inputs:
     """The signals and their moving averages. One that was not measured, NaN, keeps its average."""
     now = np.array(signals, np.float32)

@@ -24,7 +24,7 @@ MAX_CALLS = 256
 _MOST_ARGUMENTS = 100
 EXCERPT = 160
 _LONGEST_NUDGE = 1500
-_ORDER = attrgetter("loose", "result_hash")
+_ORDER = attrgetter("call.loose", "call.result")
 _FLAGS = attrgetter("failed", "empty", "sleeps", "changes", "blocked", "unanswered")
 _NO_FLAGS = (0,) * 6
 _SIZES = struct.Struct(f"{marks.CHANNELS}H")
@@ -126,8 +126,6 @@ def _result_of(call: ToolCall) -> str | None:
 class _Read(NamedTuple):
     """One call, read."""
 
-    loose: int
-    result_hash: int
     arguments: str
     result: str
     failed: bool
@@ -160,8 +158,6 @@ def _read(call: ToolCall, limit: int, window: Sequence[Print]) -> _Read:
         excerpt(call.name, EXCERPT), exact, loose, digest(result), excerpt(whole, EXCERPT)
     )
     return _Read(
-        loose,
-        reduced.result,
         arguments,
         result,
         failed=failed if call.error is None else bool(call.error),

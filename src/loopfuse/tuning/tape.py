@@ -20,7 +20,7 @@ _CONTINUE, _NUDGE, _STOP = Action
 class Frame(NamedTuple):
     step: int
     reading: Reading | None
-    """``None`` where the judge skipped the step, or a stop held."""
+    """``None`` where the step did not reach the judge, as when a stop held."""
     fixed: Action
     """What happens under any thresholds: a budget's warning, or a stop that comes at once."""
 
@@ -46,7 +46,7 @@ class _Listener:
     def step(self, trail: Trail, step: Step, number: int, time: float | None) -> Finding:
         self.reading = reading = self._judge.read(trail, step, number, time)
         # The session must hold such a stop here too: that changes what it makes of the next turn.
-        if reading and decide(Standing(), reading, self._loops) is _STOP:
+        if decide(Standing(), reading, self._loops) is _STOP:
             return Finding(_STOP, reading.kind)
         return Finding(_CONTINUE)
 
