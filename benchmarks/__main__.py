@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks import growth, latency, layers, processes, report
 from benchmarks.workload import QUICK, Sizes, Workload, sample_of
 from loopfuse import InputError, LoopfuseError
+from loopfuse._values import printable
 from loopfuse.embedding.manifest import find_folder, read_manifest
-from loopfuse.messages import printable
 from loopfuse.packaged import SCENARIOS
 from loopfuse.transcripts import Run, read_runs
 

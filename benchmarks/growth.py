@@ -8,8 +8,8 @@ from functools import partial
 from benchmarks.timing import Table, counting_tokens, observe, race, summaries, summary, timed
 from benchmarks.workload import CONFIG, WINDOW, Pool, Workload, new_detector
 from loopfuse import Detector, Session, Step, ToolCall
+from loopfuse._values import as_text
 from loopfuse.transcripts import to_messages
-from loopfuse.values import as_text
 
 _MB = 1_000_000
 _BURST = 10

@@ -14,17 +14,17 @@ from loopfuse import Session, Step
 
 #: A layer's time leaves out that of the layers which it calls.
 LAYERS = {
-    "chant": ["judge.Judge._chant_in"],
-    "fingerprint": ["measure.fingerprint"],
-    "novelty": ["layers.novelty.measure"],
-    "hash chain": ["layers.chain.measure"],
-    "counters": ["layers.counters.measure"],
-    "semantic": ["measure.Layers._read_meaning"],
+    "chant": ["_detection.pipeline.may_chant", "_detection.pipeline.Pipeline.chant"],
+    "fingerprint": ["_detection.pipeline.parse", "_detection.fingerprint.Fingerprint.of"],
+    "novelty": ["_detection.novelty.measure"],
+    "hash chain": ["_detection.repeats.measure"],
+    "counters": ["_detection.counters.measure"],
+    "semantic": ["_detection.pipeline.Pipeline._semantic_layer"],
     "tokenizer": ["embedding.encoder.Encoder.tokenize"],
     "model": ["embedding.encoder.Encoder.embed_tokens"],
     "FAISS": ["embedding.index.RollingIndex.search", "embedding.index.RollingIndex.add"],
-    "score": ["measure.Layers._score"],
-    "rules and policy": ["judge.Judge.step"],
+    "score": ["_detection.pipeline.Pipeline._score"],
+    "rules and policy": ["_detection.pipeline.Pipeline.judge"],
     "session": ["session.Session.observe"],
 }
 

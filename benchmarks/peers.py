@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks.timing import Player, timed
 from benchmarks.workload import WINDOW, goal_of
 from loopfuse import Step, ToolCall
+from loopfuse._values import as_text
 from loopfuse.embedding.manifest import find_folder, read_manifest
 from loopfuse.transcripts import Run
-from loopfuse.values import as_text
 
 
 def installed(*modules: str) -> bool:

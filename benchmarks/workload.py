@@ -11,10 +11,10 @@ from unittest import mock
 import msgspec
 
 from loopfuse import Config, Detector, Session, Step, ToolCall
+from loopfuse._values import as_text
 from loopfuse.embedding.cache import pull
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.transcripts import Prompt, Run, to_messages
-from loopfuse.values import as_text
 
 #: A stopped session's steps cost nothing, so nothing may stop one.
 CONFIG = Config(loops={"stop": False}, budget={"steps": None, "cost_alert": None})
@@ -98,7 +98,7 @@ class Workload:
 
 def new_detector(config: Config = CONFIG, **options) -> Detector:
     """For parts that replay the same steps, which a cache of vectors would flatter."""
-    with mock.patch("loopfuse.layers.semantic._CACHED_VECTORS", 0):
+    with mock.patch("loopfuse._detection.semantic._CACHED_VECTORS", 0):
         return Detector(config, clock=None, **options)
 
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import msgspec
 
+from loopfuse._detection.measurement import ALL_SIGNALS, CHEAP_SIGNALS, HASH_SIGNALS
+from loopfuse._detection.probes import PROBES_FILE, fit_probes
+from loopfuse._detection.scorer import SCORER_FILE
+from loopfuse.config import THRESHOLDS_FILE, Loops
 from loopfuse.embedding.encoder import load_encoder
 from loopfuse.errors import InputError
-from loopfuse.layers.tone import PROBES_FILE, fit_probes
-from loopfuse.loop_settings import THRESHOLDS_FILE, Loops
-from loopfuse.measure import ALL_SIGNALS, CHEAP_SIGNALS, HASH_SIGNALS
 from loopfuse.packaged import MODELS, SCENARIOS
-from loopfuse.score import SCORER_FILE
 from loopfuse.transcripts import Run, read_runs
 from loopfuse.tuning.figures import Flagged, figures
 from loopfuse.tuning.folds import folds
+from loopfuse.tuning.scored import ScoredRun, first_flags
 from loopfuse.tuning.search import Search
-from loopfuse.tuning.tape import Tape, play
 from loopfuse.tuning.tolerance import Tolerance
 from training import validation
 from training.samples import Sample, collect
@@ -51,12 +51,12 @@ def main() -> None:
 
     ablation, written = {}, {}
     for name, signals in LAYERS.items():
-        tapes = validation.out_of_fold(samples, signals, by_task)
-        search = Search(real, tapes[: len(real)], START, by_task[: len(real)], drain=DRAIN)
+        scored_runs = validation.out_of_fold(samples, signals, by_task)
+        search = Search(real, scored_runs[: len(real)], START, by_task[: len(real)], drain=DRAIN)
         loops = search.best(TOLERANCE)
         forests = validation.fit(samples, signals)
-        ablation[name] = _flag(samples[: len(real)], tapes, loops)
-        written[name] = _flag(unseen, validation.tapes(unseen, signals, forests), loops)
+        ablation[name] = _flag(samples[: len(real)], scored_runs, loops)
+        written[name] = _flag(unseen, validation.scored_runs(unseen, signals, forests), loops)
         if signals == CHEAP_SIGNALS:
             without_model = forests
     SCORER_FILE.write_bytes(msgspec.json.encode(without_model | forests) + b"\n")
@@ -81,7 +81,7 @@ def main() -> None:
     _table("Real runs, out of fold, with thresholds for the same budget of false alarms", ablation)
     _table("Written pairs that are kept out of all fitting", written)
     _table("The same, by file", _by_source(written["+ semantic"]))
-    _table("Written runs, out of fold", _by_source(_flag(samples, tapes, loops)[len(real) :]))
+    _table("Written runs, out of fold", _by_source(_flag(samples, scored_runs, loops)[len(real) :]))
 
 
 def _read(paths: Iterable[str | Path]) -> list[Run]:
@@ -93,9 +93,11 @@ def _read(paths: Iterable[str | Path]) -> list[Run]:
     return runs
 
 
-def _flag(samples: Sequence[Sample], tapes: Sequence[Tape], loops: Loops) -> list[Flagged]:
-    pairs = zip(samples, tapes, strict=False)
-    return [Flagged(sample.run, *play(tape, loops)) for sample, tape in pairs]
+def _flag(
+    samples: Sequence[Sample], scored_runs: Sequence[ScoredRun], loops: Loops
+) -> list[Flagged]:
+    pairs = zip(samples, scored_runs, strict=False)
+    return [Flagged(sample.run, *first_flags(scored, loops)) for sample, scored in pairs]
 
 
 def _by_source(flagged: Sequence[Flagged]) -> dict[str, list[Flagged]]:

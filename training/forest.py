@@ -7,26 +7,9 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from loopfuse.score import DEPTH, Forest
+from loopfuse._detection.measurement import directions
+from loopfuse._detection.scorer import DEPTH, Forest, input_names
 
-# Each signal may push the chance one way only. With so few loops to learn from, this is what
-# keeps the forest from learning the habits of one agent.
-_LOWERS = {
-    "result_moved",
-    "new_action",
-    "new_reply",
-    "new_result",
-    "new_words",
-    "new_numbers",
-    "news",
-    "action_size",
-    "rechecked",
-    "changed",
-    "wrote",
-    "swapped",
-    "listed",
-    "other_result",
-}
 _NEVER = 1e9
 _SETTINGS = {
     "objective": "binary",
@@ -56,13 +39,14 @@ def fit(
     *,
     replies: bool,
 ) -> Forest:
-    directions = [-1 if name in _LOWERS else 1 for name in signals]
+    # With so few loops to learn from, these keep the forest from learning the habits of one agent.
+    constraints = [directions()[name] for name in signals]
     booster = lightgbm.train(
-        _SETTINGS | {"monotone_constraints": directions * 2},
+        _SETTINGS | {"monotone_constraints": constraints * 2},
         lightgbm.Dataset(inputs, redundant, weight=weights),
         _REPLY_TREES if replies else _TREES,
     )
-    forest = Forest([*signals, *(f"average {name}" for name in signals)], [], [], [])
+    forest = Forest(input_names(signals), [], [], [])
     for tree in booster.dump_model()["tree_info"]:
         level, splits = [tree["tree_structure"]], []
         for _ in range(DEPTH):

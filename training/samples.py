@@ -1,19 +1,20 @@
-"""Labelled runs as rows of signals to learn from, and as tapes to judge the result on."""
+"""Labelled runs as rows of signals to learn from."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from loopfuse._detection.measurement import ALL_SIGNALS
+from loopfuse._detection.policy import StepScore
+from loopfuse._detection.scorer import Inputs
+from loopfuse.config import Config
 from loopfuse.embedding.encoder import Encoder
-from loopfuse.judge import Judge
-from loopfuse.loop_settings import Loops
-from loopfuse.measure import ALL_SIGNALS
-from loopfuse.score import Inputs, part_for
 from loopfuse.transcripts import Run
 from loopfuse.tuning.figures import SUBTLE_KINDS, looping_steps
-from loopfuse.tuning.tape import Frame, Tape, record
+from loopfuse.tuning.scored import ScoredRun, ScoredStep, score_run
 from loopfuse.verdict import Kind
 
 #: Rules find these, and their steps do not look redundant.
@@ -25,7 +26,7 @@ class Sample:
     """One run, with a row for each step that the scorer is asked about."""
 
     run: Run
-    tape: Tape
+    scored: ScoredRun
     steps: list[int]
     has_calls: NDArray[np.bool_]
     inputs: Inputs
@@ -36,43 +37,35 @@ class Sample:
         count = len(signals)  # Each layer's signals follow those of the cheaper ones.
         return self.inputs.reshape(-1, 2, len(ALL_SIGNALS))[:, :, :count].reshape(-1, 2 * count)
 
-    def scored(self, chances: NDArray[np.float64], *, drift: bool) -> Tape:
-        """The tape as it would be with a scorer that gives these chances."""
+    def rescored(self, chances: NDArray[np.float64], *, drift: bool) -> ScoredRun:
+        """The run as a scorer that gives these chances would score it."""
         chance_at = dict(zip(self.steps, chances.tolist(), strict=True))
 
-        def rescored(frame: Frame) -> Frame:
-            reading = frame.reading
-            if reading and frame.step in chance_at:
-                reading = reading._replace(chance=chance_at[frame.step])
-            if reading and reading.kind is Kind.DRIFT and not drift:
-                reading = type(reading)(reading.chance, kind=Kind.REWORDED)
-            return frame._replace(reading=reading)
+        def rescore(step: ScoredStep) -> ScoredStep:
+            score = step.score
+            if score and step.number in chance_at:
+                score = score._replace(chance=chance_at[step.number])
+            if score and score.kind is Kind.DRIFT and not drift:
+                score = StepScore(score.chance, kind=Kind.REWORDED)
+            return step._replace(score=score)
 
-        return Tape(tuple(tuple(map(rescored, turn)) for turn in self.tape.turns))
+        return [[rescore(step) for step in turn] for turn in self.scored]
 
 
 def collect(runs: Sequence[Run], encoder: Encoder, *, written: bool = False) -> list[Sample]:
     """Written tool runs count for half, so that real ones decide; there are few real chats."""
-    asked: list[tuple[str, Inputs]] = []
-
-    def note(part: str, inputs: Inputs) -> float:
-        asked.append((part, inputs))
-        return -1.0  # No real chance, so it shows in the tape which steps these were.
-
-    judge = Judge(Loops(), {}, encoder, note)
+    # The shipped scorer may have been fitted to other signals, and only the inputs matter here.
+    no_scorer = defaultdict(lambda: lambda _: 0.0)
     samples = []
     for run in runs:
-        asked.clear()
-        tape = record(judge, run)
-        frames = (frame for turn in tape.turns for frame in turn)
-        steps = [frame.step for frame in frames if frame.reading and frame.reading.chance == -1]
-        has_calls = np.array(
-            [part == part_for(calls=True, semantic=True) for part, _ in asked], bool
-        )
-        inputs = np.array([row for _, row in asked], np.float32)
+        scored = score_run(run, Config(), encoder, no_scorer)
+        asked = [s for turn in scored for s in turn if s.score and s.score.inputs is not None]
+        steps, all_steps = [step.number for step in asked], run.steps
+        has_calls = np.array([bool(all_steps[number - 1].calls) for number in steps], bool)
+        inputs = np.array([step.score.inputs for step in asked], np.float32)
         redundant, weights = _targets(run, steps)
         weights = np.where(has_calls & written, weights / 2, weights)
-        samples.append(Sample(run, tape, steps, has_calls, inputs, redundant, weights))
+        samples.append(Sample(run, scored, steps, has_calls, inputs, redundant, weights))
     return samples
 
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loopfuse.measure import ALL_SIGNALS
-from loopfuse.score import Forest, part_for, scorer_from
-from loopfuse.tuning.tape import Tape
+from loopfuse._detection.measurement import ALL_SIGNALS
+from loopfuse._detection.scorer import Forest, compile_forest, forest_for
+from loopfuse.tuning.scored import ScoredRun
 from training import forest
 from training.samples import Sample
 
 
-def _part(has_calls: bool, signals: Sequence[str]) -> str:
-    return part_for(calls=has_calls, semantic=signals == ALL_SIGNALS)
+def _forest(has_calls: bool, signals: Sequence[str]) -> str:
+    return forest_for(calls=has_calls, semantic=signals == ALL_SIGNALS)
 
 
 def _task(sample: Sample) -> str:
@@ -31,33 +31,34 @@ def fit(samples: Sequence[Sample], signals: Sequence[str]) -> dict[str, Forest]:
     forests = {}
     for calls in (True, False):
         rows = (has_calls == calls) & (weights > 0)
-        forests[_part(calls, signals)] = forest.fit(
+        forests[_forest(calls, signals)] = forest.fit(
             signals, inputs[rows], redundant[rows], weights[rows], replies=not calls
         )
     return forests
 
 
-def tapes(
+def scored_runs(
     samples: Sequence[Sample], signals: Sequence[str], forests: dict[str, Forest]
-) -> list[Tape]:
-    scorer, scored = scorer_from(forests), []
+) -> list[ScoredRun]:
+    scorer = {name: compile_forest(each, signals) for name, each in forests.items()}
+    scored = []
     for sample in samples:
         rows = zip(sample.has_calls, sample.columns(signals), strict=True)
-        chances = np.array([scorer(_part(calls, signals), row) for calls, row in rows])
-        scored.append(sample.scored(chances, drift=signals == ALL_SIGNALS))
+        chances = np.array([scorer[_forest(calls, signals)](row) for calls, row in rows])
+        scored.append(sample.rescored(chances, drift=signals == ALL_SIGNALS))
     return scored
 
 
 def out_of_fold(
     samples: Sequence[Sample], signals: Sequence[str], folds: Sequence[int]
-) -> list[Tape]:
-    """Each run's tape under forests that were fitted to the other folds."""
-    found: dict[int, Tape] = {}
+) -> list[ScoredRun]:
+    """Each run's scores under forests that were fitted to the other folds."""
+    found: dict[int, ScoredRun] = {}
     for fold in set(folds):
         held = [at for at, own in enumerate(folds) if own == fold]
         # Some sources share tasks, and no task of the fold may be learned from.
         tasks = {_task(samples[at]) for at in held}
         others = [sample for sample in samples if _task(sample) not in tasks]
-        scored = tapes([samples[at] for at in held], signals, fit(others, signals))
+        scored = scored_runs([samples[at] for at in held], signals, fit(others, signals))
         found.update(zip(held, scored, strict=True))
     return [found[at] for at in range(len(samples))]

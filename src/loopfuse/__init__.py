@@ -4,7 +4,7 @@ from loopfuse.config import Config
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError, InputError, LoopfuseError, ModelError
 from loopfuse.session import Session
-from loopfuse.step import Step, ToolCall, Usage
+from loopfuse.step import Spending, Step, ToolCall, Usage
 from loopfuse.verdict import Action, Kind, LoopDetected, Verdict
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "LoopfuseError",
     "ModelError",
     "Session",
+    "Spending",
     "Step",
     "ToolCall",
     "Usage",

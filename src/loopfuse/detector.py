@@ -3,25 +3,26 @@
 import json
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from loopfuse._detection.pipeline import Pipeline
+from loopfuse._detection.text import encode
+from loopfuse._session.clock import Clock, steady
+from loopfuse._session.engine import Components
+from loopfuse._session.events import Subscriber
+from loopfuse._session.local import LocalCopy
+from loopfuse._session.registry import Entry
+from loopfuse._session.replica import Replica, Replicas
+from loopfuse._session.state import unpack_snapshot
+from loopfuse._values import expect
 from loopfuse.config import Config
 from loopfuse.errors import ConfigError, InputError
-from loopfuse.judge import Judge
-from loopfuse.keeping.announcer import Announcer, Subscriber
-from loopfuse.keeping.budgets import Budgets
-from loopfuse.keeping.clerk import Rules
-from loopfuse.keeping.clock import Clock, steady
-from loopfuse.keeping.keeper import Keeper
-from loopfuse.keeping.referee import Referee
-from loopfuse.keeping.replica import Link, Replica
-from loopfuse.keeping.shelf import Seat, Shelf
-from loopfuse.keeping.state import unpack_snapshot
-from loopfuse.keeping.wording import Wording
-from loopfuse.layers.text import encode
-from loopfuse.session import Session, expect
-from loopfuse.stores import RedisStore, Store, open_store
+from loopfuse.rules import Rule
+from loopfuse.session import Session
+from loopfuse.stores import Store, open_store
+from loopfuse.stores.client import StoreClient
+from loopfuse.stores.memory import PeriodTotals
 
 if TYPE_CHECKING:
     from loopfuse.embedding.encoder import Encoder
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
 class Detector:
     """Holds the model, the settings and the sessions. Thread-safe, and safe to fork.
 
-    ``store`` is a Redis URL, to share sessions between workers. ``clock`` times the steps that have
-    no timestamp; ``None`` is for replays, where the rules on time then abstain. ``embedder``
-    replaces the model that the settings name, and ``judge`` the loop detection that they describe.
+    ``store`` is a Redis URL or a ``Store``, to share sessions between workers. ``clock`` times the
+    steps that have no timestamp; ``None`` is for replays, where the rules on time then abstain.
+    ``embedder`` replaces the model that the settings name. ``rules`` are checked on every step.
     """
 
     def __init__(
@@ -42,29 +43,21 @@ class Detector:
         store: str | Store | None = None,
         clock: Clock | None = time.time,
         embedder: "Encoder | None" = None,
-        judge: Judge | None = None,
+        rules: Sequence[Rule] = (),
     ) -> None:
         if not isinstance(config, Config | None):
             raise ConfigError("Detector takes a Config: see Config.preset and Config.load")
+        if not isinstance(rules, Sequence) or not all(map(callable, rules)):
+            raise ConfigError("rules must be a list of functions that take a StepContext")
         self.config = config = config or Config()
         self.store = open_store(store)
         self.encoder = (embedder or _load_encoder(config)) if config.semantic else None
-        judging_clock = clock and steady(clock)
-        self._rules = Rules(
-            config,
-            judge or Judge(config.loops, config.tools, self.encoder),
-            Budgets(config, self.store, judging_clock),
-            Wording(config),
-            judging_clock,
-            self.encoder.id if self.encoder else "none",
+        client = None if self.store is None else StoreClient(self.store)
+        self._replicas = client and Replicas(client, config.session_idle_seconds)
+        pipeline = Pipeline(config, self.encoder, rules)
+        self._components = Components.build(
+            config, pipeline, client or PeriodTotals(), clock and steady(clock)
         )
-        self._shelf: Shelf[Session] = Shelf(
-            config.max_sessions, config.session_idle_seconds, judging_clock or time.monotonic
-        )
-        self._announcer = Announcer()
-        self._link = None
-        if isinstance(self.store, RedisStore):
-            self._link = Link(self.store, config.session_idle_seconds)
 
     def session(
         self,
@@ -81,16 +74,16 @@ class Detector:
         """
         expect(str, goal or "", "goal")
         session_id = uuid.uuid4().hex if id is None else str(id)
-        session = self._shelf.get(session_id, lambda: self._make(session_id))
+        session: Session = self._components.registry.get(session_id, self._make)
         if goal or client is not None or metadata is not None:
             client = None if client is None else encode(str(client)).decode()
-            session._run(Referee.open, goal, client, None if metadata is None else _json(metadata))
+            session._configure(goal, client, None if metadata is None else _json(metadata))
         return session
 
     def restore(self, snapshot: bytes) -> Session:
         """The session that a snapshot was taken of, put back as it was then."""
         session = self.session(unpack_snapshot(snapshot)[0])
-        session._run(lambda referee: referee.state.become(unpack_snapshot(snapshot)[1]))
+        session._restore(snapshot)
         return session
 
     def subscribe(self, callback: Subscriber) -> Callable[[], None]:
@@ -98,7 +91,7 @@ class Detector:
 
         Returns a function that ends the subscription.
         """
-        subscribers = self._announcer.subscribers
+        subscribers = self._components.events.subscribers
         subscribers.append(callback)
 
         def unsubscribe() -> None:
@@ -115,11 +108,11 @@ class Detector:
             expect(str, text, "similarity")
         return min(float(self.encoder.embed(a) @ self.encoder.embed(b)), 1.0)
 
-    def _make(self, session_id: str) -> tuple[Session, Seat]:
-        budgets = self._rules.budgets
-        keeper = Replica(budgets, self._link, session_id) if self._link else Keeper(budgets)
-        seat = Seat(session_id, keeper)
-        return Session(seat, self._rules, self._shelf, self._announcer), seat
+    def _make(self, session_id: str) -> tuple[Session, Entry]:
+        budgets, replicas = self._components.budgets, self._replicas
+        copy = Replica(budgets, replicas, session_id) if replicas else LocalCopy(budgets)
+        entry = Entry(session_id, copy)
+        return Session(self._components, entry), entry
 
 
 def _load_encoder(config: Config) -> "Encoder":

@@ -1,29 +1,34 @@
 """One agent run or conversation, as its host sees it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from loopfuse._detection.chant import ChantWatch
+from loopfuse._detection.finding import Finding
+from loopfuse._detection.text import digest
+from loopfuse._session import dedupe
+from loopfuse._session.engine import Components, Engine
+from loopfuse._session.events import degraded
+from loopfuse._session.feed import feed
+from loopfuse._session.local import LocalCopy
+from loopfuse._session.registry import Entry
+from loopfuse._session.spending import counted, spending_of, tokens_in
+from loopfuse._session.state import SessionTotals, State, TurnState, pack_snapshot, unpack_snapshot
+from loopfuse._values import clean_name, expect
 from loopfuse.config import Config
-from loopfuse.errors import ConfigError, InputError
-from loopfuse.finding import Finding
-from loopfuse.keeping.announcer import Announcer, degraded, log, log_verdict
-from loopfuse.keeping.clerk import Rules
-from loopfuse.keeping.keeper import Keeper
-from loopfuse.keeping.referee import Referee
-from loopfuse.keeping.shelf import Seat, Shelf
-from loopfuse.keeping.spending import Spending, spending_of
-from loopfuse.keeping.state import State, pack_snapshot
-from loopfuse.step import Step, ToolCall, Usage
+from loopfuse.step import Spending, Step, ToolCall
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import read_usage
 from loopfuse.verdict import Verdict
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
-# A stack in the context, not on the session, which many tasks may be inside at once.
+# The stack is in the context, not on the session, which many tasks may have entered at once.
 _ENTERED: ContextVar[tuple["Session", ...]] = ContextVar("loopfuse_sessions", default=())
 
 
@@ -33,28 +38,61 @@ def current_session() -> "Session | None":
     return entered[-1] if entered else None
 
 
+def _transaction(
+    method: Callable[Concatenate["Session", P], T],
+) -> Callable[Concatenate["Session", P], T]:
+    """Run a method under the session's lock, with ``self._engine`` on its latest state.
+
+    If another worker writes to the store first, the method runs again on that worker's state.
+    """
+
+    @functools.wraps(method)
+    def run(self: "Session", /, *arguments: P.args, **options: P.kwargs) -> T:
+        components, entry, copy = self._components, self._entry, self._entry.copy
+        components.registry.touch(self, entry)
+        with copy.guard.lock:
+            copy.load()
+            saved = False
+            while not saved:
+                self._engine = engine = Engine(components, entry, copy.state)
+                try:
+                    result = method(self, *arguments, **options)
+                finally:
+                    del self._engine
+                saved = copy.save()
+            offline = copy.offline
+        copy.flush()
+        components.events.publish(entry.id, engine.outcome, offline=offline)
+        return cast(T, degraded(result)) if offline and isinstance(result, Verdict) else result
+
+    return run
+
+
 class Session:
     """Made by ``Detector.session``. Safe to use from several threads."""
 
-    __slots__ = ("__weakref__", "_announcer", "_rules", "_seat", "_shelf")
+    __slots__ = ("__weakref__", "_components", "_engine", "_entry")
+    _engine: Engine
 
-    def __init__(
-        self, seat: Seat, rules: Rules, shelf: "Shelf[Session]", announcer: Announcer
-    ) -> None:
-        self._seat = seat
-        self._rules = rules
-        self._shelf = shelf
-        self._announcer = announcer
+    def __init__(self, components: Components, entry: Entry) -> None:
+        self._components, self._entry = components, entry
 
+    @_transaction
     def observe(self, step: Step) -> Verdict:
         """Judge one model reply, with its calls and their results."""
         expect(Step, step, "observe")
-        return self._judge(Referee.observe, step)
+        engine = self._engine
+        if step.id and (age := dedupe.redelivered(engine.totals.dedupe, step.id)) is not None:
+            return engine.unchanged() if age else engine.latest()
+        keys, now = dedupe.keys_of(step), engine.tick(read_time(step.time, strict=False))
+        engine.charge_step(step, keys, dedupe.OBSERVE)
+        return engine.report(step, keys, dedupe.OBSERVE, now)
 
     async def aobserve(self, step: Step) -> Verdict:
         """``observe`` in a worker thread."""
         return await asyncio.to_thread(self.observe, step)
 
+    @_transaction
     def feed(
         self, messages: Sequence[Any], *, usage: object = None, model: str | None = None
     ) -> Verdict:
@@ -63,7 +101,7 @@ class Session:
         For messages that do not say, ``usage`` is that of the newest reply, if it is new.
         """
         expect(str, model or "", "model")
-        return self._judge(Referee.feed, messages, read_usage(usage), model)
+        return feed(self._engine, messages, read_usage(usage), model)
 
     async def afeed(
         self, messages: Sequence[Any], *, usage: object = None, model: str | None = None
@@ -71,6 +109,7 @@ class Session:
         """``feed`` in a worker thread."""
         return await asyncio.to_thread(self.feed, messages, usage=usage, model=model)
 
+    @_transaction
     def record(self, *calls: ToolCall) -> Verdict:
         """Report a finished call, or several that ran together.
 
@@ -78,90 +117,146 @@ class Session:
         """
         for call in calls:
             expect(ToolCall, call, "record")
-        return self._judge(Referee.record, calls)
+        engine, totals = self._engine, self._engine.totals
+        own: list[ToolCall] = []
+        for call in calls:
+            if not dedupe.defer(totals.dedupe, call):
+                source = dedupe.RECORD | dedupe.PARALLEL * bool(own)
+                dedupe.claim(totals.dedupe, source, dedupe.key_of(call))
+                own.append(call)
+            elif call.name in engine.budgets.calls:
+                totals.turn.running[call.name] = totals.turn.running.get(call.name, 0) + 1
+        return engine.judge(Step(calls=own), engine.tick(None)) if own else engine.unchanged()
 
+    @_transaction
     def charge(self, usage: object, model: str | None = None) -> Verdict:
         """Count a model request that is no step, such as a summary. Takes any provider's usage."""
         expect(str, model or "", "model")
-        if (counted := read_usage(usage)) is None:
+        engine = self._engine
+        if found := read_usage(usage):
+            engine.charge(counted(found), clean_name(model or engine.totals.model))
+        else:
             given = type(usage).__name__
-            self._announcer.fault(
-                f"charge found no usage in its argument ({given}), and counted nothing."
-            )
-        return self._judge(Referee.charge, counted or Usage(), model)
+            fault = f"charge found no usage in its argument ({given}), and counted nothing."
+            engine.outcome.faults.append(fault)
+        engine.emit("charge", engine.unchanged())
+        return engine.spending_stop() or engine.unchanged()
 
+    @_transaction
     def check(self, call: ToolCall) -> Verdict:
         """Ask before running a call; nothing is recorded.
 
         Continue: run it. Nudge: skip it, and give the model ``message`` as its result. Stop: end.
         """
         expect(ToolCall, call, "check")
-        return self._judge(Referee.check, call)
+        engine, totals, turn = self._engine, self._engine.totals, self._engine.totals.turn
+        budgets, messages, verdict = engine.budgets, engine.messages, engine.unchanged()
+        if turn.stop:
+            return turn.stop
+        for status in budgets.of_next_call(turn, call.name) + budgets.of_spending(engine.state):
+            if status.spent:
+                return messages.for_budget(status, verdict, totals.language)
+        if until := turn.cooldowns.get(call.name):
+            now = engine.tick(None) or totals.timeline.now or 0
+            if until > now:
+                return messages.for_cooldown(call.name, until - now, verdict, totals.language)
+        if finding := engine.pipeline.check(engine.state.detection, call):
+            return messages.for_finding(finding, totals.steps + 1, totals.language)
+        return verdict
 
+    @_transaction
     def over_budget(self) -> Verdict | None:
         """Ask before a model request: the stop of a spent budget, even if a loop's stop holds."""
-        return self._read(Referee.over_budget)
+        self._engine.tick(None)
+        return self._engine.stop_for(self._engine.budget_statuses())
 
+    @_transaction
     def stream(self) -> "Stream":
         """Watch one streamed reply for chanting. Report the finished step as usual."""
-        watch, verdict = self._read(
-            lambda referee: (self._rules.judge.chant(referee.state.trail), referee.standing())
-        )
-        return Stream(watch.add, verdict, lambda finding: self._judge(Referee.chant, finding))
+        engine = self._engine
+        return Stream(self, engine.pipeline.chant_watch(engine.state.detection), engine.unchanged())
 
+    @_transaction
     def hear(
         self, text: str, time: float | datetime | None = None, speaker: str | None = None
     ) -> bool:
-        """Take a user message that a harness may have written. True if it began a turn."""
+        """Report a user-role message, from a person or a framework. True if it began a turn."""
         expect(str, text, "hear")
-        return self._run(Referee.hear, text, read_time(time, strict=False), speaker)[0]
+        return self._engine.hear(text, self._engine.tick(read_time(time, strict=False)), speaker)
 
+    @_transaction
     def new_turn(self, goal: str | None = None) -> None:
         """A person has asked for something. Clears evidence, a stop and the turn's budgets."""
         expect(str, goal or "", "goal")
-        self._run(Referee.new_turn, goal)
+        self._engine.totals.context += tokens_in(goal)
+        self._engine.start_turn(goal, self._engine.tick(None))
 
+    @_transaction
     def resume(self) -> None:
         """A person overrides a stop. Tokens and money stay spent."""
-        self._run(Referee.resume)
+        engine, totals = self._engine, self._engine.totals
+        if any(status.spent for status in engine.budgets.of_turn(totals)):
+            totals.turn = TurnState(totals.turn.number)
+        totals.turn.number += 1
+        totals.turn.stop = totals.latest = None
+        totals.turn.cooldowns.clear()
+        engine.state.detection.clear()
+        engine.emit("resume", engine.unchanged())
 
+    @_transaction
     def snapshot(self) -> bytes:
         """The whole state, for ``Detector.restore``."""
-        return self._read(lambda referee: pack_snapshot(self.id, referee.state))
+        return pack_snapshot(self.id, self._engine.state)
+
+    def suspend(self) -> None:
+        """The run may be over. The session is closed after 1,000 more are, unless it is used."""
+        if self._components.events.subscribers:
+            self._announce_suspension()
+        if oldest := self._components.registry.suspend(self, self._entry):
+            oldest.close()
 
     def close(self) -> None:
         """Free the id and the store's copy. This object keeps its figures, to be read."""
-        if self._shelf.remove(self._seat):
-            old = self._run(Referee.close)[0]
-            old.drop_trail()
-            self._seat.keeper = Keeper(self._rules.budgets, old)
+        entry = self._entry
+        if self._components.registry.remove(entry):
+            entry.copy = LocalCopy(self._components.budgets, State(self._erase()), entry.copy.guard)
+            entry.notes = {}
 
     @property
     def id(self) -> str:
-        return self._seat.id
+        return self._entry.id
 
     @property
+    @_transaction
     def verdict(self) -> Verdict:
         """The latest verdict of this turn."""
-        return self._judge(Referee.latest)
+        return self._engine.latest()
 
     @property
+    @_transaction
     def usage(self) -> Spending:
         """Tokens and cost so far, in all and by model."""
-        return self._read(lambda referee: spending_of(referee.ledger))
+        return spending_of(self._engine.totals)
 
     @property
+    @_transaction
     def steps(self) -> int:
         """How many steps have been counted, over all turns."""
-        return self._read(lambda referee: referee.ledger.steps)
+        return self._engine.totals.steps
 
     @property
+    @_transaction
     def client(self) -> str | None:
-        return self._read(lambda referee: referee.ledger.client)
+        return self._engine.totals.client
 
     @property
     def config(self) -> Config:
-        return self._rules.config
+        return self._components.config
+
+    @property
+    def notes(self) -> dict[Hashable, Any]:
+        """For the data of subscribers and adapters. It stays in this process, until ``close``."""
+        return self._entry.notes
 
     def __enter__(self) -> Self:
         _ENTERED.set((*_ENTERED.get(), self))
@@ -177,70 +272,49 @@ class Session:
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
-    def _judge(self, operation: Callable[..., Verdict], *arguments: object) -> Verdict:
-        verdict, without_store = self._run(operation, *arguments)
-        if verdict.degraded:
-            self._announcer.fault("The embedding model failed. The other layers go on judging.")
-        return degraded(verdict) if without_store else verdict
+    @_transaction
+    def _configure(self, goal: str | None, client: str | None, metadata: str | None) -> None:
+        engine, totals = self._engine, self._engine.totals
+        totals.client = totals.client if client is None else client
+        totals.metadata = metadata or totals.metadata
+        if goal and digest(goal) != totals.goal:
+            totals.goal = digest(goal)
+            totals.context += tokens_in(goal)
+            engine.start_turn(goal, engine.tick(None))
 
-    def _read(self, look: Callable[[Referee], T]) -> T:
-        return self._run(look)[0]
+    @_transaction
+    def _restore(self, snapshot: bytes) -> None:
+        self._engine.state.replace_with(unpack_snapshot(snapshot)[1])
 
-    def _run(self, operation: Callable[..., T], *arguments: object) -> tuple[T, bool]:
-        seat, announcer = self._seat, self._announcer
+    @_transaction
+    def _report_chant(self, finding: Finding) -> Verdict:
+        engine, totals = self._engine, self._engine.totals
+        verdict = engine.messages.for_finding(finding, totals.steps + 1, totals.language)
+        return totals.turn.stop or engine.emit("verdict", engine.keep(verdict))
 
-        def attempt(state: State) -> tuple[Referee, T]:
-            referee = Referee(self._rules, state, seat.id, watched=bool(announcer.subscribers))
-            return referee, operation(referee, *arguments)
+    @_transaction
+    def _announce_suspension(self) -> None:
+        self._engine.emit("suspend", self._engine.latest())
 
-        self._shelf.use(self, seat)
-        (referee, result), without_store = seat.keeper.run(attempt)
-        for verdict in referee.alarms:
-            log_verdict(seat.id, verdict)
-        if referee.costly:
-            log.warning("Session %.200r has cost $%.2f so far.", seat.id, referee.ledger.cost)
-        for event in referee.events or ():
-            announcer.send(event, without_store)
-        if referee.unpriced is not None:
-            self._no_price(referee.unpriced)
-        return result, without_store
-
-    def _no_price(self, model: str) -> None:
-        cause = f"the price of {model!r} is unknown" if model else "no model was named"
-        cure = "Set" if model else "Pass the model's name with its usage, or set"
-        message = (
-            f"A cost budget is set, but {cause}. {cure} input and output, in dollars for a million "
-            f'tokens, under [prices."{model or "*"}"].'
-        )
-        if not self._rules.config.watch_only:
-            raise ConfigError(message)
-        self._announcer.fault(message)
+    @_transaction
+    def _erase(self) -> SessionTotals:
+        """Leave an empty session in the store, and return the totals that it had."""
+        engine = self._engine
+        engine.emit("close", engine.latest())
+        engine.state.replace_with(State())
+        return engine.totals
 
 
 class Stream:
     """One streamed reply. Made by ``Session.stream``."""
 
-    def __init__(
-        self,
-        watch: Callable[[str], Finding | None],
-        verdict: Verdict,
-        report: Callable[[Finding], Verdict],
-    ) -> None:
-        self._watch = watch
-        self._verdict = verdict
-        self._report = report
+    def __init__(self, session: Session, watch: ChantWatch | None, verdict: Verdict) -> None:
+        self._session, self._watch, self._verdict = session, watch, verdict
 
     def add(self, chunk: str | None) -> Verdict:
         """Take the next piece of text, and return the verdict on the reply so far."""
         expect(str, chunk or "", "add")
-        if chunk and self._verdict.kind is None and (finding := self._watch(chunk)):
-            self._verdict = self._report(finding)
+        pipeline = self._session._components.pipeline
+        if chunk and self._verdict.kind is None and (finding := pipeline.chant(self._watch, chunk)):
+            self._verdict = self._session._report_chant(finding)
         return self._verdict
-
-
-def expect(kind: type, value: object, taker: str) -> None:
-    """Refuse a wrong argument before it can leave a session half changed."""
-    if not isinstance(value, kind):
-        misplaced = kind is not str and isinstance(value, list | dict)
-        hint = "; a list of messages goes to feed" if misplaced else ""
-        raise InputError(f"{taker} takes a {kind.__name__}, not {type(value).__name__}{hint}")

@@ -1,8 +1,11 @@
-"""What an agent did: the input of the detector."""
+"""What an agent did and spent."""
 
+import operator
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, field_validator
 
 
@@ -23,6 +26,47 @@ class Usage(BaseModel):
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+
+class Spending(msgspec.Struct, frozen=True, array_like=True):
+    """Totals of tokens and money, which can be added and subtracted."""
+
+    # Sessions store these fields by position.
+    input_tokens: int = 0
+    """Including cached tokens."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    known_cost: float = 0.0
+    """US dollars for the tokens that have a price."""
+    unpriced_tokens: int = 0
+    estimated_tokens: int = 0
+    by_model: Mapping[str, "Spending"] = {}
+    """Tokens of no named model are under ``""``. A sum or a difference has no breakdown."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, or ``None`` if any token has no price."""
+        return None if self.unpriced_tokens else self.known_cost
+
+    @property
+    def estimated(self) -> bool:
+        """Some of the tokens were estimated from the length of the text."""
+        return self.estimated_tokens > 0
+
+    def __add__(self, other: Self) -> Self:
+        return self._combine(other, operator.add)
+
+    def __sub__(self, other: Self) -> Self:
+        return self._combine(other, operator.sub)
+
+    def _combine(self, other: Self, operation: Callable[[Any, Any], Any]) -> Self:
+        names = [name for name in self.__struct_fields__ if name != "by_model"]
+        return type(self)(**{n: operation(getattr(self, n), getattr(other, n)) for n in names})
 
 
 class ToolCall(BaseModel):

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from loopfuse.errors import LoopfuseError
 
-#: Starts everything that we say to a model, so that we know our own words when they come back.
+#: The prefix of every message to a model, by which it is recognised when it returns in a history.
 MARK = "[loopfuse]"
 
 
@@ -33,6 +33,7 @@ class Kind(StrEnum):
     STALLED_POLL = "stalled_poll"
     DRIFT = "drift"
     BUDGET = "budget"
+    CUSTOM = "custom"
 
 
 class Match(BaseModel):

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from loopfuse.measure import ALL_SIGNALS, CHEAP_SIGNALS
+from loopfuse._detection.measurement import ALL_SIGNALS, CHEAP_SIGNALS
+from loopfuse._detection.scorer import SCORER_FILE, compile_forest, input_names
 from loopfuse.packaged import SCENARIOS
 from loopfuse.scan import replay
-from loopfuse.score import SCORER_FILE, scorer_from
 from loopfuse.transcripts import read_runs
 from loopfuse.tuning.figures import figures
 
@@ -42,7 +42,7 @@ def test_pairs_that_no_fit_has_seen(detector, language):
 def test_the_scorer_was_fitted_to_todays_signals():
     for part, forest in json.loads(SCORER_FILE.read_bytes()).items():
         signals = ALL_SIGNALS if part.endswith("+") else CHEAP_SIGNALS
-        assert forest["inputs"] == [*signals, *(f"average {name}" for name in signals)]
+        assert sorted(forest["inputs"]) == sorted(input_names(signals))
 
 
 def test_a_fitted_forest_learns_and_keeps_each_signals_direction():
@@ -51,8 +51,8 @@ def test_a_fitted_forest_learns_and_keeps_each_signals_direction():
     inputs = np.random.default_rng(0).random((2000, 4), np.float32)
     redundant = (inputs[:, 0] > 0.5) & (inputs[:, 1] < 0.5)
     fitted = forest.fit(("same_step", "news"), inputs, redundant, np.ones(2000), replies=False)
-    scorer = scorer_from({"calls": fitted})
-    chances = np.array([scorer("calls", row) for row in inputs])
+    scorer = compile_forest(fitted, ("same_step", "news"))
+    chances = np.array([scorer(row) for row in inputs])
     assert ((chances > 0.5) == redundant).mean() > 0.97
     more_news = inputs + np.float32([0, 0.2, 0, 0])
-    assert all(scorer("calls", row) <= was for row, was in zip(more_news, chances, strict=True))
+    assert all(scorer(row) <= was for row, was in zip(more_news, chances, strict=True))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopfuse import Step
-from loopfuse.layers.chant import ChantWatch, may_chant
+from loopfuse._detection.chant import ChantWatch, may_chant
 
 PARAGRAPH = (
     "To settle this I need to look at the configuration again, since the value that it holds "

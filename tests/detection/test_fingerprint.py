@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopfuse import ToolCall
-from loopfuse.layers import asked, cues
-from loopfuse.layers.fingerprint import fingerprint
-from loopfuse.layers.masks import mask
-from loopfuse.layers.text import split
+from loopfuse._detection import asked, cues
+from loopfuse._detection.fingerprint import Fingerprint, parse
+from loopfuse._detection.masks import mask
+from loopfuse._detection.text import split
 
 any_text = st.text(st.characters(exclude_categories=()))
 values = st.recursive(
@@ -21,7 +21,7 @@ values = st.recursive(
 
 
 def print_of(*calls, text=""):
-    return fingerprint(text, calls, 1, None, []).print
+    return Fingerprint.of(parse(text, calls, []), 1, None, ids_matter=True)
 
 
 def result_hash(result):
@@ -96,7 +96,7 @@ def test_different_arguments_differ(a, b):
 def test_the_order_of_parallel_calls_does_not_matter(parts, random):
     calls = [ToolCall(name=name, arguments=given, result=got) for name, given, got in parts]
     a, b = print_of(*calls), print_of(*random.sample(calls, len(calls)))
-    assert (a.action, a.result, a.marks) == (b.action, b.result, b.marks)
+    assert (a.action, a.result, a.shingles) == (b.action, b.result, b.shingles)
 
 
 def test_arguments_as_json_text_are_the_same_arguments():

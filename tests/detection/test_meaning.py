@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from loopfuse import Config, Detector, Step
+from loopfuse._detection.probes import PROBES_FILE, Probes, fit_probes
+from loopfuse._detection.semantic import TOKENS_PER_STEP
 from loopfuse.embedding.index import RollingIndex
-from loopfuse.layers.semantic import TOKENS_PER_STEP
-from loopfuse.layers.tone import PROBES_FILE, Probes, fit_probes
 from tests.detection.steps import call, first, flags, play
 
 GOAL = "Find the price of the Orbit 3 smartwatch"

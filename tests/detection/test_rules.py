@@ -1,16 +1,19 @@
 """What holds whatever the scorer says."""
 
 import uuid
+from collections import defaultdict
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loopfuse import Action, Config, ConfigError, Detector, Kind, Step, ToolCall
-from loopfuse.judge import Judge
-from loopfuse.loop_settings import Loops, Tool
-from loopfuse.policy import Reading, Rule, Standing, decide
-from loopfuse.trail import Trail
+from loopfuse._detection.pipeline import Pipeline
+from loopfuse._detection.policy import PolicyState, StepScore, decide
+from loopfuse._detection.state import DetectionState
+from loopfuse._detection.turns import start_turn
+from loopfuse.config import Loops, Tool
+from loopfuse.rules import Severity
 from tests.detection.steps import call, first, flags, play
 
 SEARCH = call("search", {"q": "watch price"}, "No results")
@@ -18,9 +21,10 @@ SEARCH = call("search", {"q": "watch price"}, "No results")
 
 def by_rule(steps, goal=None, tools=None, **loops):
     """The first nudge and stop, with a scorer that sees nothing wrong."""
-    judge, trail = Judge(Loops(**loops), tools or {}, None, lambda *_: 0.0), Trail()
-    judge.new_turn(trail, goal)
-    found = [judge.step(trail, step, n, step.time) for n, step in enumerate(steps, 1)]
+    config, state = Config(loops=loops, tools=tools or {}), DetectionState()
+    pipeline = Pipeline(config, None, scorer=defaultdict(lambda: lambda _: 0.0))
+    start_turn(state, goal)
+    found = [pipeline.judge(state, step, n, step.time) for n, step in enumerate(steps, 1)]
     actions = [finding.action for finding in found]
     return tuple(actions.index(a) + 1 if a in actions else None for a in ("nudge", "stop"))
 
@@ -213,26 +217,26 @@ def test_a_call_is_refused_only_after_a_nudge_and_until_something_changes(detect
 
 
 readings = st.builds(
-    Reading,
+    StepScore,
     st.none() | st.floats(0, 1),
-    st.sampled_from([Rule.NONE, Rule.NONE, Rule.NUDGE, Rule.STOP_AFTER_NUDGE]),
+    st.sampled_from([Severity.NONE, Severity.NONE, Severity.NUDGE, Severity.STOP_AFTER_NUDGE]),
     st.sampled_from([Kind.REPEAT, Kind.REWORDED, Kind.DRIFT]),
 )
 
 
 @given(st.lists(readings, max_size=60), st.integers(1, 5))
 def test_a_stop_leaves_room_after_a_nudge(steps, patience):
-    standing, loops = Standing(), Loops(patience=patience)
-    actions = [decide(standing, reading, loops) for reading in steps]
+    state, loops = PolicyState(), Loops(patience=patience)
+    actions = [decide(state, reading, loops) for reading in steps]
     for at, action in enumerate(actions):
         if action is Action.STOP:
             assert Action.NUDGE in actions[: max(at - patience + 1, 0)]
 
 
 def test_nudges_are_spaced_and_an_agent_that_recovers_is_nudged_afresh():
-    standing, loops = Standing(), Loops(stop=False)
-    actions = [decide(standing, Reading(1.0, kind=Kind.REPEAT), loops) for _ in range(20)]
+    state, loops = PolicyState(), Loops(stop=False)
+    actions = [decide(state, StepScore(1.0, kind=Kind.REPEAT), loops) for _ in range(20)]
     assert 2 <= actions.count(Action.NUDGE) <= 4
     for _ in range(20):
-        assert decide(standing, Reading(0.0), loops) is Action.CONTINUE
-    assert (standing.evidence, standing.nudged_for) == (0, None)
+        assert decide(state, StepScore(0.0), loops) is Action.CONTINUE
+    assert (state.evidence, state.nudged_for) == (0, None)

@@ -52,9 +52,9 @@ def test_a_summary_keeps_the_worst_and_counts_all():
 @pytest.mark.parametrize(
     ("saved", "tokens", "money"),
     [
-        (Saving(1, 950, 0.0021), "950", "$0.0021"),
-        (Saving(1, 12_480, 0, 12_480, estimated=True), "~12.5k", ""),
-        (Saving(1, 999_999, 1234.5, 10), "1.0M", "$1,234.50+"),
+        (Saving(950, known_cost=0.0021), "950", "$0.0021"),
+        (Saving(12_480, unpriced_tokens=12_480, estimated_tokens=1), "~12.5k", ""),
+        (Saving(999_999, known_cost=1234.5, unpriced_tokens=10), "1.0M", "$1,234.50+"),
     ],
 )
 def test_amounts_show_what_is_estimated_or_unknown(saved, tokens, money):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from loopfuse.cli.terminal import console
-from loopfuse.scan import id_cell
+from loopfuse.scan.cells import id_cell
 from tests.scan.runs import USAGE, healthy, loopfuse, looping, save, start, without_model
 
 ODD = "\x1b]0;title\x07\x1b[2J\x9b31m[bold red]x[/nope] :smile: \u202e\ud800"

@@ -8,8 +8,8 @@ import pytest
 from loopfuse import Config, ConfigError, Detector, InputError, Kind, LoopfuseError, Step
 from loopfuse.packaged import SCENARIOS
 from loopfuse.scan import Saving, replay, scan
+from loopfuse.scan.workers import map_runs
 from loopfuse.transcripts import Run, read_runs
-from loopfuse.workers import map_runs
 from tests.scan.runs import USAGE, healthy, looping, save
 
 PLAIN = Config(semantic=False)

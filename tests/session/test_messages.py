@@ -3,12 +3,10 @@ from importlib.resources import files
 
 import pytest
 
-from loopfuse.config import PRESETS, Config
-from loopfuse.finding import Finding
-from loopfuse.keeping.wording import Wording
-from loopfuse.messages import check_templates, language_of
+from loopfuse.config import PRESETS
+from loopfuse.locales import check_templates, language_of
 from loopfuse.step import Step, ToolCall
-from loopfuse.verdict import MARK, Action, Kind
+from loopfuse.verdict import MARK, Kind
 from tests.session.helpers import call, until
 
 
@@ -101,7 +99,10 @@ def test_a_limit_on_arguments_does_not_either(make):
     assert verdict.reason == "The same call to read was made 3 times."
 
 
-def test_a_repeat_is_counted_without_its_look_alikes():
-    finding = Finding(Action.NUDGE, Kind.REPEAT, signals={"same_step": 1}, count=5, tool="search")
-    reason = Wording(Config()).finding(finding, 5, "en").reason
-    assert reason == "The same call to search gave the same result 2 times."
+def test_a_repeat_is_counted_without_its_look_alikes(make):
+    session = make(loops={"same_state_within": 10, "nudge_at": 50, "stop_at": 50}).session()
+    for words in ("one", "two", "three", "one"):
+        search = ToolCall(name="search", arguments=f"the price of watch {words}", result="None")
+        verdict = session.observe(Step(calls=[search]))
+    assert len(verdict.evidence) == 3
+    assert verdict.reason == "The same call to search gave the same result 2 times."

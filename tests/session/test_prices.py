@@ -6,11 +6,10 @@ import genai_prices
 import pytest
 from genai_prices.data import providers
 
+from loopfuse._session.prices import cost_of
+from loopfuse._session.spending import counted
 from loopfuse.config import Price
-from loopfuse.keeping.prices import cost_of
-from loopfuse.keeping.spending import tally_of
-from loopfuse.keeping.state import Tally
-from loopfuse.step import Usage
+from loopfuse.step import Spending, Usage
 
 WHEN = datetime(2026, 6, 1, 17, 5, tzinfo=UTC)
 
@@ -30,7 +29,7 @@ def test_the_quick_sum_agrees_with_genai_prices_on_every_model(size):
             except LookupError:
                 continue
             name = f"{provider.id}/{model.id}"
-            ours = cost_of(Tally(size, 200, 1000, 500), name, {}, WHEN.timestamp())
+            ours = cost_of(Spending(size, 200, 1000, 500), name, {}, WHEN.timestamp())
             assert ours == pytest.approx(float(listed.total_price)), name
             compared += 1
     assert compared > 500
@@ -45,18 +44,18 @@ def test_the_quick_sum_agrees_with_genai_prices_on_every_model(size):
     ],
 )
 def test_a_prefix_does_not_hide_the_model(given, plain):
-    costs = {cost_of(Tally(1000, 100), name, {}, WHEN.timestamp()) for name in (given, plain)}
+    costs = {cost_of(Spending(1000, 100), name, {}, WHEN.timestamp()) for name in (given, plain)}
     assert len(costs) == 1
     assert costs.pop() > 0
 
 
 def test_own_prices_come_first():
     prices = {"gpt-4o": Price(input=1, output=2, cache_read=0.5)}
-    assert cost_of(Tally(1000, 100, 400, 100), "gpt-4o", prices, 0) == pytest.approx(0.001)
+    assert cost_of(Spending(1000, 100, 400, 100), "gpt-4o", prices, 0) == pytest.approx(0.001)
 
 
 def test_cached_tokens_given_beside_the_input_are_added_to_it():
-    assert tally_of(Usage(input_tokens=10, cache_read_tokens=900)).input == 910
+    assert counted(Usage(input_tokens=10, cache_read_tokens=900)).input_tokens == 910
 
 
 def test_the_price_list_is_not_loaded_until_a_model_is_named():

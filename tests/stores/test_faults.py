@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from loopfuse._session import replica
 from loopfuse.config import Config
 from loopfuse.detector import Detector
 from loopfuse.embedding.encoder import load_encoder
-from loopfuse.keeping import replica
 from loopfuse.step import Step
 from loopfuse.stores import RedisStore
 from tests.session.helpers import SEARCH, STUCK, Clock, actions, call, exchange, step, until, user
@@ -185,15 +185,15 @@ def test_a_failing_embedder_degrades_is_logged_once_and_recovers(caplog):
 
 def test_a_server_that_answers_slowly_is_given_up_on(worker, monkeypatch):
     detector, clock = worker(timeout=20), Clock()
-    sync = detector.store.sync
+    read = detector.store.read
 
     def slow(*arguments):
         clock.now += 50
-        return sync(*arguments)
+        return read(*arguments)
 
     monkeypatch.setattr(replica, "time", SimpleNamespace(monotonic=clock))
     with monkeypatch.context() as patch:
-        patch.setattr(detector.store, "sync", slow)
+        patch.setattr(detector.store, "read", slow)
         assert spend(detector.session("run"), [1]) == [True]
     assert spend(detector.session("run"), [2]) == [False]
     assert totals(worker().session("run")) == (2, 20)

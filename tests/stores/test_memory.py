@@ -5,9 +5,9 @@ import weakref
 
 import pytest
 
+from loopfuse._session import registry
 from loopfuse.config import Config
 from loopfuse.detector import Detector
-from loopfuse.keeping import shelf
 from loopfuse.step import Step, ToolCall
 from tests.session.helpers import STUCK, Clock, actions, step, until
 
@@ -43,7 +43,7 @@ def test_a_busy_session_keeps_its_window_under_pressure():
 
 
 def test_losing_a_budget_is_never_silent(monkeypatch, caplog):
-    monkeypatch.setattr(shelf, "_MOST_COLD", 5)
+    monkeypatch.setattr(registry, "_MOST_EVICTED", 5)
     detector = detector_of(max_sessions=1)
     held, dropped = detector.session("held"), weakref.ref(detector.session())
     held.observe(step(1, tokens=5))

@@ -183,7 +183,7 @@ def test_vectors_of_another_model_are_dropped(server, worker):
 def test_a_url_is_enough_and_a_bad_one_is_not_quoted(server):
     detector = Detector(Config(semantic=False), store=server.url)
     assert detector.store.url == server.url
-    assert Detector(Config(semantic=False)).store.url == "memory://"
+    assert Detector(Config(semantic=False)).store is None
     with pytest.raises(ConfigError, match="redis://") as raised:
         Detector(Config(semantic=False), store="postgres://me:hunter2@127.0.0.1")
     assert "hunter2" not in str(raised.value)

@@ -1,11 +1,12 @@
-"""Runs and tapes for the tuning tests."""
+"""Runs and scores for the tuning tests."""
 
 import json
 
 from loopfuse import Action, Kind, Step, ToolCall
-from loopfuse.policy import Reading, Rule
+from loopfuse._detection.policy import StepScore
+from loopfuse.rules import Severity
 from loopfuse.transcripts import Label, Prompt, Run, to_messages
-from loopfuse.tuning.tape import Frame, Tape
+from loopfuse.tuning.scored import ScoredStep
 
 HEALTHY = Label(False)
 STUCK = Step(calls=[ToolCall(name="search", arguments={"q": "watch price"}, result="No results")])
@@ -28,12 +29,12 @@ def good_run(id, label=None, steps=6, **fields):
     return Run(id, [Prompt("Read the files"), *map(reading, range(steps))], label, **fields)
 
 
-def tape(chances, rule=Rule.NONE):
-    frames = (
-        Frame(step, Reading(chance, rule, Kind.REPEAT), Action.CONTINUE)
+def scored(chances, severity=Severity.NONE):
+    steps = (
+        ScoredStep(step, StepScore(chance, severity, Kind.REPEAT), Action.CONTINUE)
         for step, chance in enumerate(chances, 1)
     )
-    return Tape((tuple(frames),))
+    return [list(steps)]
 
 
 def write(path, runs):

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from loopfuse._detection.text import digest
+from loopfuse._values import quote
 from loopfuse.agent.turns import Turn
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.embedding.index import RollingIndex
-from loopfuse.layers.text import digest
-from loopfuse.messages import quote
 from loopfuse.transcripts.usage import estimate_tokens
 
 #: Passages on each of the two shelves. Then the oldest go.

@@ -9,15 +9,15 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from loopfuse._detection.chant import ChantWatch
+from loopfuse._detection.text import excerpt
+from loopfuse._values import fields, json_safe
 from loopfuse.agent.endpoint import Endpoint, open_client
 from loopfuse.agent.reply import Reply
 from loopfuse.agent.turns import Message, size_of_request
 from loopfuse.detector import Detector
 from loopfuse.errors import InputError, LoopfuseError
-from loopfuse.layers.chant import ChantWatch
-from loopfuse.layers.text import excerpt
 from loopfuse.session import Session
-from loopfuse.values import fields, json_safe
 from loopfuse.verdict import Action, Kind, LoopDetected, Verdict
 
 if TYPE_CHECKING:

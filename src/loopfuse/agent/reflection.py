@@ -13,8 +13,8 @@ from loopfuse.agent.line import Line, connect, turn_of
 from loopfuse.agent.turns import Message
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError, LoopfuseError
-from loopfuse.keeping.spending import Spending
 from loopfuse.session import Session
+from loopfuse.step import Spending
 from loopfuse.verdict import LoopDetected
 
 Validator = Callable[[str], object]

@@ -4,10 +4,10 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from loopfuse._values import fields, first, items, parsed
 from loopfuse.agent.turns import Message, size_of
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.values import fields, first, items, parsed
 
 _UNFINISHED = {
     "length": "reached the limit on its length",

@@ -19,8 +19,8 @@ from loopfuse.agent.tools import Toolbox
 from loopfuse.agent.turns import Message, clip, note, size_of_request
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError, LoopfuseError
-from loopfuse.keeping.spending import Spending
 from loopfuse.session import Session
+from loopfuse.step import Spending
 from loopfuse.transcripts import Event, Prompt, to_messages
 from loopfuse.verdict import Action, Kind, LoopDetected, Verdict
 

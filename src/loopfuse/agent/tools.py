@@ -11,14 +11,14 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_json
 
+from loopfuse._detection.text import excerpt
+from loopfuse._values import as_text
 from loopfuse.agent.bridge import call_either
 from loopfuse.agent.turns import Message
 from loopfuse.errors import ConfigError
 from loopfuse.guards import guard
-from loopfuse.layers.text import excerpt
 from loopfuse.session import Session
 from loopfuse.step import ToolCall
-from loopfuse.values import as_text
 from loopfuse.verdict import MARK, LoopDetected
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

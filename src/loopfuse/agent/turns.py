@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from loopfuse.layers.text import excerpt
+from loopfuse._detection.text import excerpt
 from loopfuse.transcripts.usage import estimate_tokens
 from loopfuse.verdict import MARK
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from loopfuse._values import printable
 from loopfuse.cli import options
 from loopfuse.cli.terminal import complain, errors, plain, print_json
 from loopfuse.errors import ConfigError
-from loopfuse.messages import printable
 from loopfuse.verdict import Action
 
 if TYPE_CHECKING:
+    from loopfuse._session.events import SessionEvent
     from loopfuse.agent import Result
-    from loopfuse.keeping.announcer import SessionEvent
-    from loopfuse.keeping.spending import Spending
+    from loopfuse.step import Spending
 
 _EXIT = {"done": 0, "failed": 2, "stopped": 3}
 

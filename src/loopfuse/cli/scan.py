@@ -13,7 +13,8 @@ from loopfuse.cli.sheet import Sheet
 from loopfuse.cli.terminal import complain, console, errors, plain, print_json, progress
 from loopfuse.errors import InputError
 from loopfuse.report.summary import PAGE_ROWS, Summary, counted, shown_id
-from loopfuse.scan import Scanned, id_cell, scan_runs
+from loopfuse.scan import Scanned, scan_runs
+from loopfuse.scan.cells import id_cell
 from loopfuse.transcripts import Run, read_runs
 
 _TABLE_ROWS = 30

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from loopfuse.cli.options import check_folder
 from loopfuse.errors import InputError
-from loopfuse.scan import Scanned, id_cell
+from loopfuse.scan import Scanned
+from loopfuse.scan.cells import id_cell
 
 _HEADER = ["id", "loop", "found"]
 

@@ -14,7 +14,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from loopfuse.messages import printable
+from loopfuse._values import printable
 
 T = TypeVar("T")
 

@@ -8,16 +8,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from loopfuse._detection.fingerprint import arguments_of
+from loopfuse._detection.text import excerpt
+from loopfuse._locks import ForkSafeLock
+from loopfuse._session.events import SessionEvent
+from loopfuse._values import as_text
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.guards.notes import Notes
 from loopfuse.guards.outbox import EXIT_SECONDS, Outbox
-from loopfuse.keeping.announcer import SessionEvent
-from loopfuse.layers.fingerprint import arguments_of
-from loopfuse.layers.text import excerpt
-from loopfuse.locks import ForkSafeLock
 from loopfuse.step import Step
-from loopfuse.values import as_text
 from loopfuse.verdict import Action, Kind
 
 AlertType = Literal["nudge", "stop", "cost", "summary"]

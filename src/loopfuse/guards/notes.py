@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from loopfuse.keeping.announcer import SessionEvent
+from loopfuse._session.events import SessionEvent
 
 T = TypeVar("T")
 

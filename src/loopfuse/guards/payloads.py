@@ -8,9 +8,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from loopfuse._values import json_safe, printable
 from loopfuse.guards.alerts import Alert
-from loopfuse.messages import printable
-from loopfuse.values import json_safe
 
 #: Slack allows 3,000 characters in a section, and Discord 4,096 in a description.
 _MOST = 2900

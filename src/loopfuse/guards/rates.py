@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from loopfuse.errors import ConfigError
 from loopfuse.stores import RedisStore, Store, open_store
-from loopfuse.stores.base import Unreachable
+from loopfuse.stores.breaker import Unreachable
 
 #: Added to a wait, so that it ends after the oldest call has left the window, not as it does.
 _MARGIN = 0.001
@@ -58,8 +58,12 @@ class RateLimiter:
         if not limits:
             raise ConfigError("RateLimiter needs per_minute, per_hour or per_day")
         opened = open_store(store)
+        if not isinstance(opened, RedisStore | None):
+            raise ConfigError(
+                f"RateLimiter shares its counts in Redis, not in {type(opened).__name__}"
+            )
         self._local = LocalWindows(limits)
-        self._shared = shared_windows(opened, limits) if isinstance(opened, RedisStore) else None
+        self._shared = shared_windows(opened, limits) if opened else None
 
     def acquire(self, key: str) -> Allowance:
         """Count one call if every window has room for it. A refused call is not counted."""

@@ -8,17 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from loopfuse._detection.text import bounded
+from loopfuse._detection.turns import REMEMBERED, key_of
+from loopfuse._locks import ForkSafeLock
+from loopfuse._session.events import SessionEvent
+from loopfuse._values import json_safe
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.guards.notes import Notes
-from loopfuse.keeping.announcer import SessionEvent
-from loopfuse.keeping.spending import Spending
-from loopfuse.layers.text import bounded
-from loopfuse.layers.turns import REMEMBERED, key_of
-from loopfuse.locks import ForkSafeLock
-from loopfuse.step import Step, Usage
+from loopfuse.step import Spending, Step, Usage
 from loopfuse.transcripts import Event, Prompt, to_messages
-from loopfuse.values import json_safe
 from loopfuse.verdict import MARK
 
 #: A longer run goes on in a new file, so that each stays within what the reader takes.

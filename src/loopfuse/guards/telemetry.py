@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from loopfuse._session.events import SessionEvent
 from loopfuse.detector import Detector
-from loopfuse.keeping.announcer import SessionEvent
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from loopfuse.locks import ForkSafeLock
+from loopfuse._locks import ForkSafeLock
 from loopfuse.session import Session
 from loopfuse.step import ToolCall
 from loopfuse.verdict import MARK, Action, LoopDetected, Verdict

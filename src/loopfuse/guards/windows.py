@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from limits.storage import MemoryStorage, RedisStorage
 
-from loopfuse.locks import ForkSafeLock
+from loopfuse._locks import ForkSafeLock
 from loopfuse.stores import RedisStore
 
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from loopfuse._values import fields, items, parsed
 from loopfuse.errors import InputError
 from loopfuse.session import Session
 from loopfuse.step import ToolCall
 from loopfuse.transcripts import Cursor, read_new
 from loopfuse.transcripts.formats.chat import read_call
-from loopfuse.values import fields, items, parsed
 from loopfuse.verdict import MARK, Action, LoopDetected, Verdict
 
 

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from loopfuse._values import fields, first
 from loopfuse.detector import Detector
 from loopfuse.integrations.extras import needs
 from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
@@ -15,7 +16,6 @@ from loopfuse.transcripts import read_messages
 from loopfuse.transcripts.blocks import result_value
 from loopfuse.transcripts.dialects import read_message
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.values import fields, first
 from loopfuse.verdict import LoopDetected
 
 with needs("openai-agents"):

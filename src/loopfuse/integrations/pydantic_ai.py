@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from loopfuse._values import parsed
 from loopfuse.detector import Detector
 from loopfuse.integrations.extras import needs
 from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
@@ -14,7 +15,6 @@ from loopfuse.integrations.watch import Watch
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import binary
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.values import parsed
 from loopfuse.verdict import LoopDetected, Verdict
 
 with needs("pydantic-ai"):

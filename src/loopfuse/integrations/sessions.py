@@ -9,12 +9,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
+from loopfuse._locks import ForkSafeLock
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.integrations.watch import Watch
-from loopfuse.locks import ForkSafeLock
 from loopfuse.session import Session
-from loopfuse.stores import RedisStore
 
 C = TypeVar("C")
 SessionChoice = Session | str | Callable[[C], Session | str | None] | None
@@ -91,7 +90,7 @@ class Sessions(Generic[C]):
             return _continued(earlier, Watch(session, named=True))
         restored = detector.restore(earlier.snapshot) if earlier and earlier.snapshot else None
         session = detector.session(restored.id if restored else None, client=client)
-        local = not isinstance(detector.store, RedisStore)
+        local = detector.store is None
         return _continued(earlier, Watch(session, named=False, local=local))
 
     def find(self, ticket: Hashable, *, take: bool = True) -> Watch | None:

@@ -6,9 +6,9 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
+from loopfuse._detection.text import split
 from loopfuse.config import Config
 from loopfuse.detector import Detector
-from loopfuse.layers.text import split
 
 _TOKENS = 48
 

@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from loopfuse.config import Config
-from loopfuse.messages import language_of
+from loopfuse.locales import language_of
 from loopfuse.report import charts, summary
 from loopfuse.report.likeness import Likeness
 from loopfuse.report.summary import Summary

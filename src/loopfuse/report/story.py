@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from loopfuse.layers.fingerprint import arguments_of
-from loopfuse.layers.text import bounded, excerpt
-from loopfuse.messages import printable
+from loopfuse._detection.fingerprint import arguments_of
+from loopfuse._detection.text import bounded, excerpt
+from loopfuse._values import as_text, printable
 from loopfuse.scan import Scanned
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts import Prompt
-from loopfuse.values import as_text
 from loopfuse.verdict import Action, Kind, Match, Verdict
 
 _NEARBY = 32

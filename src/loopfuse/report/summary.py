@@ -4,8 +4,8 @@ import heapq
 from collections import Counter
 from dataclasses import dataclass
 
-from loopfuse.layers.text import excerpt
-from loopfuse.messages import printable
+from loopfuse._detection.text import excerpt
+from loopfuse._values import printable
 from loopfuse.report.story import Story, tell
 from loopfuse.scan import Saving, Scanned
 from loopfuse.verdict import Kind

@@ -1,55 +1,56 @@
-"""The terms in which sessions and stores deal. A store sees bytes and figures only."""
+"""The store protocol. A store holds bytes and totals, and knows nothing of what they mean."""
 
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
-#: Of stored state and snapshots. It changes whenever older state could be misread.
-FORMAT = 1
-
-
-class Spent(NamedTuple):
-    tokens: float = 0
-    cost: float = 0.0
-
-    def plus(self, other: "Spent") -> "Spent":
-        return Spent(self.tokens + other.tokens, self.cost + other.cost)
+#: Tokens, and their cost in US dollars.
+Totals = tuple[float, float]
 
 
-class Window(NamedTuple):
-    """One client's hour or day."""
+class Period(NamedTuple):
+    """One client's hour or day. Its totals are needed for twice ``seconds``."""
 
     seconds: int
     number: int
     client: str
 
 
+class Record(NamedTuple):
+    """A stored session. One that does not exist has the version ``""`` and no fields."""
+
+    version: str
+    fields: Mapping[str, bytes]
+    totals: Sequence[Totals] = ()
+    """Of each period that was asked for."""
+    partial: bool = False
+    """``fields`` holds only those that were written after the reader's version."""
+
+
+class Change(NamedTuple):
+    """One write to a session."""
+
+    expected: str
+    """The version that it builds on."""
+    version: str
+    fields: Mapping[str, bytes]
+    replace: bool
+    """True: drop all other fields. False: keep them."""
+    ttl: float
+    """Seconds for which the session must be kept."""
+    periods: Sequence[Period] = ()
+    spent: Totals = (0, 0.0)
+    """To add to each period, if the write is made."""
+
+
+@runtime_checkable
 class Store(Protocol):
-    url: str
-    """Where the store is, as the ``limits`` library writes it. It may hold a password."""
+    """Its methods are called from many threads. Any exception is taken for an outage."""
 
-    def spent(self, window: Window) -> Spent:
-        """The total as last known, without I/O."""
+    def read(self, session_id: str, version: str, periods: Sequence[Period]) -> Record:
+        """The session and the periods' totals. The reader has ``version`` already."""
 
-    def spend(self, windows: list[Window], bill: Spent) -> None:
-        """Add to the totals, without I/O."""
+    def write(self, session_id: str, change: Change) -> bool:
+        """Compare and swap: make the whole change if the version is the expected one, or none."""
 
-
-class Unreachable(Exception):
-    """The store gave no answer in time. This never reaches the host."""
-
-
-class Write(NamedTuple):
-    head: str
-    """The name of the state after this write."""
-    fields: dict[str, bytes]
-    whole: bool
-    """These fields replace all that was there."""
-    bill: Spent = Spent()
-
-
-class Answer(NamedTuple):
-    outcome: Literal["current", "behind", "other", "busy"]
-    """``current``: the caller was up to date, and its write was made. ``behind``: ``fields`` are
-    what has changed since. ``other``: they are everything, and empty if there is no session.
-    ``busy``: it is another writer's turn."""
-    head: str
-    fields: dict[str, bytes]
+    def spend(self, period: Period, spent: Totals) -> None:
+        """Add to a period's totals. This delivers what was spent during an outage."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from loopfuse._values import parsed
 from loopfuse.errors import InputError
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import is_ours
@@ -13,7 +14,6 @@ from loopfuse.transcripts.message import Call, Message, Result
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import read_usage
 from loopfuse.transcripts.written import find_action, find_outputs
-from loopfuse.values import parsed
 
 _PLACEHOLDER = re.compile(r"\[\w{1,8} [0-9a-f]{12}\]")
 _TAG = re.compile(r"\s{0,8}<([\w-]{1,64})>")

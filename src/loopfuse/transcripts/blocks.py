@@ -3,8 +3,7 @@
 import base64
 from typing import Any
 
-from loopfuse.transcripts.message import Call, Message, Result
-from loopfuse.values import (
+from loopfuse._values import (
     Fields,
     as_text,
     fields,
@@ -14,6 +13,7 @@ from loopfuse.values import (
     name_of,
     placeholder,
 )
+from loopfuse.transcripts.message import Call, Message, Result
 from loopfuse.verdict import MARK
 
 _TEXT = {"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"}

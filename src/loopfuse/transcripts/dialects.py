@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
+from loopfuse._values import Fields, fields, first, name_of
 from loopfuse.errors import InputError
 from loopfuse.transcripts.formats import chat, gemini, langchain, responses
 from loopfuse.transcripts.limits import few_enough
 from loopfuse.transcripts.message import Message
-from loopfuse.values import Fields, fields, first, name_of
 
 Dialect = Callable[[Fields], Message | None]
 

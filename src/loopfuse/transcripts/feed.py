@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from loopfuse._values import as_text
 from loopfuse.step import Step, Usage
 from loopfuse.transcripts.align import REMEMBERED, Seen, align, remember
 from loopfuse.transcripts.assemble import Assembler, Turn, assemble
@@ -12,7 +13,6 @@ from loopfuse.transcripts.events import Event
 from loopfuse.transcripts.history import History, digest
 from loopfuse.transcripts.message import Message
 from loopfuse.transcripts.usage import estimate_tokens, read_usage
-from loopfuse.values import as_text
 
 _SUMMARY = re.compile("summary|요약|要約|摘要|总结|總結", re.IGNORECASE)
 _TOKENS_PER_MESSAGE = 4

@@ -13,9 +13,9 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from loopfuse._values import too_deep
 from loopfuse.errors import InputError
 from loopfuse.transcripts import limits
-from loopfuse.values import too_deep
 
 STDIN = "-"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")

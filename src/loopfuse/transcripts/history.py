@@ -5,10 +5,10 @@ from typing import Any
 
 import xxhash
 
+from loopfuse._values import as_text, first, items
 from loopfuse.errors import InputError
 from loopfuse.transcripts.dialects import read_message
 from loopfuse.transcripts.message import Message
-from loopfuse.values import as_text, first, items
 from loopfuse.verdict import MARK
 
 _UNKNOWN = Message("other")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from loopfuse import values
+from loopfuse import _values
 from loopfuse.errors import InputError
 
 MIB = 1 << 20
@@ -10,12 +10,12 @@ MIB = 1 << 20
 #: One line or one JSON document, and so also one step.
 MAX_BYTES = 128 * MIB
 #: Commas and opening brackets in the same: parsed, a value takes far more memory than its text.
-MAX_VALUES = values.MAX_VALUES
+MAX_VALUES = _values.MAX_VALUES
 #: A log is held until its file ends, and may be this many times as large as a document.
 LOG_FACTOR = 2
 #: Messages or steps of one run, spans of one list, and lines of one log.
 MAX_MESSAGES = 250_000
-MAX_DEPTH = values.MAX_DEPTH
+MAX_DEPTH = _values.MAX_DEPTH
 MAX_CALLS = 1_000
 #: Gzip may expand by this ratio, or to this size at any ratio.
 MAX_EXPANSION = 500

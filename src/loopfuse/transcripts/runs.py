@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from loopfuse._values import Fields, fields
 from loopfuse.errors import InputError
 from loopfuse.transcripts import limits, spans
 from loopfuse.transcripts.assemble import assemble
@@ -24,7 +25,6 @@ from loopfuse.transcripts.formats import (
     swe_agent,
 )
 from loopfuse.transcripts.message import Conversation
-from loopfuse.values import Fields, fields
 
 _Matches = Callable[[Fields], bool]
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from loopfuse._values import Fields, fields, first, items, name_of, parsed
 from loopfuse.errors import InputError
 from loopfuse.transcripts.limits import MAX_CALLS, MAX_DEPTH, few_enough
 from loopfuse.transcripts.message import Call, Conversation, Message, Result
 from loopfuse.transcripts.times import read_time
-from loopfuse.values import Fields, fields, first, items, name_of, parsed
 
 _SPAN_KEYS = ("context", "traceId", "trace_id", "start_time")
 

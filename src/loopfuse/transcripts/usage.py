@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from loopfuse._values import Fields, fields, first
 from loopfuse.step import Usage
-from loopfuse.values import Fields, fields, first
 
 _HOLDERS = ("usage_metadata", "usageMetadata", "usage")
 _CACHE_READ = ("cached_tokens", "cache_read", "cache_read_tokens", "cached_input_tokens")

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from loopfuse._values import json_safe, parsed
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.events import Event, Prompt
 from loopfuse.transcripts.times import LATEST
-from loopfuse.values import json_safe, parsed
 
 
 def to_messages(events: Iterable[Event]) -> list[dict[str, Any]]:

@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
+from loopfuse._values import fields, first, parsed
 from loopfuse.transcripts.blocks import call
 from loopfuse.transcripts.limits import MAX_CALLS
 from loopfuse.transcripts.message import Call
-from loopfuse.values import fields, first, parsed
 
 _ACTION = re.compile(r"^Action(?: \d{1,4})?:", re.MULTILINE)
 _INPUT = re.compile(r"^Action(?: \d{1,4})? Input(?: \d{1,4})?:", re.MULTILINE)

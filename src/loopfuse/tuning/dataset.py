@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from loopfuse.errors import InputError
-from loopfuse.scan import id_cell
+from loopfuse.scan.cells import id_cell
 from loopfuse.transcripts import Label, Run, read_runs
 from loopfuse.tuning.figures import is_scored
 from loopfuse.tuning.labels import read_labels, some

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from loopfuse.errors import InputError
-from loopfuse.scan import id_cell
+from loopfuse.scan.cells import id_cell
 
 _MAX_MIB = 64
 #: A title or a note may stand above the header.

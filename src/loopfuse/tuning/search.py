@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.stats import qmc
 
-from loopfuse.loop_settings import Loops
+from loopfuse.config import Loops
 from loopfuse.transcripts import Run
 from loopfuse.tuning.figures import Flagged, Share, Tally, hits_of, totals_of
-from loopfuse.tuning.tape import Tape, play
+from loopfuse.tuning.scored import ScoredRun, first_flags
 from loopfuse.tuning.tolerance import Tolerance
 
 Counts = NDArray[np.int64]
@@ -39,19 +39,19 @@ _CAUGHT, _WASTE = map(Tally._fields.index, ("caught", "waste_cut"))
 
 
 class Search:
-    """Over runs with their tapes. ``start`` holds the present thresholds and all other settings."""
+    """A search for thresholds. ``start`` holds the present ones, and all other settings."""
 
     def __init__(
         self,
         runs: Sequence[Run],
-        tapes: Sequence[Tape],
+        scored_runs: Sequence[ScoredRun],
         start: Loops,
         folds: Sequence[int] | None = None,
         *,
         seed: int = 0,
         drain: tuple[float, float] = _DRAIN,
     ) -> None:
-        self._runs, self._tapes, self._start = runs, tapes, start
+        self._runs, self._scored_runs, self._start = runs, scored_runs, start
         self._folds = list(folds or [0] * len(runs))
         self._scored = [with_span(run) for run in runs]
         self._totals = np.zeros((max(self._folds, default=0) + 1, len(Tally._fields)), np.int64)
@@ -85,8 +85,8 @@ class Search:
         """Each run under the settings that are best for the other folds."""
         chosen = {fold: self.best(tolerance, without=fold) for fold in set(self._folds)}
         return [
-            Flagged(run, *play(tape, chosen[fold]))
-            for run, tape, fold in zip(self._runs, self._tapes, self._folds, strict=True)
+            Flagged(run, *first_flags(scored, chosen[fold]))
+            for run, scored, fold in zip(self._runs, self._scored_runs, self._folds, strict=True)
         ]
 
     def _best_nudging(self, tolerance: Tolerance, used: Mask) -> Loops:
@@ -135,7 +135,7 @@ class Search:
         nudging = (loops.drain, loops.nudge_at)
         flagged, rows = [], []
         for index in self._flagged.get(nudging, range(len(self._runs))):
-            nudge, stop = play(self._tapes[index], loops, until_nudge=until_nudge)
+            nudge, stop = first_flags(self._scored_runs[index], loops, until_nudge=until_nudge)
             if nudge or stop:
                 if (index, nudge, stop) not in self._hits:
                     self._hits[index, nudge, stop] = hits_of(self._scored[index], nudge, stop)

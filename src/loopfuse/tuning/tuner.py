@@ -6,21 +6,19 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopfuse.config import Config
+from loopfuse.config import Config, Loops
 from loopfuse.detector import Detector
 from loopfuse.errors import InputError
-from loopfuse.judge import Judge
-from loopfuse.loop_settings import Loops
+from loopfuse.scan.workers import map_runs
 from loopfuse.transcripts import Run
 from loopfuse.tuning import advice
 from loopfuse.tuning.dataset import Inputs, Progress, load, or_raise
 from loopfuse.tuning.evaluation import evaluate
 from loopfuse.tuning.figures import Figures, Flagged, figures, is_healthy, is_loop
 from loopfuse.tuning.folds import folds
+from loopfuse.tuning.scored import ScoredRun, first_flags, score_run
 from loopfuse.tuning.search import SAME_WASTE, Search, with_span
-from loopfuse.tuning.tape import Tape, play, record
 from loopfuse.tuning.tolerance import Tolerance
-from loopfuse.workers import map_runs
 
 _TUNED = ("nudge_at", "stop_at", "drain", "patience")
 #: The budgets of false alarms on the trade-off curve, besides the user's own.
@@ -118,14 +116,17 @@ def tune(
             "or add good runs and use --assume-healthy"
         )
     data = data.scored()
-    measured = progress(or_raise(map_runs(_record, data.runs, start, jobs=jobs)))
-    tapes: list[Tape] = [tape for _, tape in measured]
+    measured = progress(or_raise(map_runs(_score, data.runs, start, jobs=jobs)))
+    scored_runs: list[ScoredRun] = [scored for _, scored in measured]
 
     def under(loops: Loops) -> list[Flagged]:
-        return [Flagged(run, *play(t, loops)) for run, t in zip(data.runs, tapes, strict=True)]
+        return [
+            Flagged(run, *first_flags(t, loops))
+            for run, t in zip(data.runs, scored_runs, strict=True)
+        ]
 
     fold_of = folds(data.runs, seed=seed)
-    search = Search(data.runs, tapes, start.loops, fold_of, seed=seed)
+    search = Search(data.runs, scored_runs, start.loops, fold_of, seed=seed)
     best, held_out, before = search.best(tolerance), search.held_out(tolerance), under(start.loops)
     if not (_mends(before, under(best), tolerance) or _gains(before, held_out)):
         best = start.loops
@@ -134,7 +135,7 @@ def tune(
 
     def exactly(config: Config) -> Figures:
         if any(tool.cooldown for tool in config.tools.values()):
-            # A rest in place of a stop changes what is measured next, so a tape will not do.
+            # A rest in place of a stop changes what is measured next, so the scores will not do.
             return evaluate(data.runs, config, jobs=jobs).figures
         return figures(under(config.loops))
 
@@ -146,7 +147,7 @@ def tune(
         figures(held_out),
         exactly(chosen),
         tuple(_curve(search, tolerance)) if any(map(is_loop, data.runs)) else (),
-        _longest_turn(zip(data.runs, tapes, strict=True)),
+        _longest_turn(zip(data.runs, scored_runs, strict=True)),
         assume_healthy,
         data.notes,
         tuple(data.runs),
@@ -158,9 +159,8 @@ def tune(
     return replace(result, notes=data.notes + notes)
 
 
-def _record(detector: Detector, run: Run) -> Tape:
-    config = detector.config
-    return record(Judge(config.loops, config.tools, detector.encoder), run, config)
+def _score(detector: Detector, run: Run) -> ScoredRun:
+    return score_run(run, detector.config, detector.encoder)
 
 
 def _mends(before: list[Flagged], after: list[Flagged], tolerance: Tolerance) -> bool:
@@ -186,6 +186,6 @@ def _curve(search: Search, tolerance: Tolerance) -> Iterator[Point]:
         yield Point(rate, figures(search.held_out(replace(tolerance, false_alarms=rate))))
 
 
-def _longest_turn(runs: Iterable[tuple[Run, Tape]]) -> int:
-    good = (tape for run, tape in runs if not is_loop(run))
-    return max((len(turn) for tape in good for turn in tape.turns), default=0)
+def _longest_turn(runs: Iterable[tuple[Run, ScoredRun]]) -> int:
+    good = (scored for run, scored in runs if not is_loop(run))
+    return max((len(turn) for scored in good for turn in scored), default=0)

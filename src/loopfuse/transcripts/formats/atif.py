@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from loopfuse._values import Fields, as_text, fields, first, flag, items, name_of
 from loopfuse.errors import InputError
 from loopfuse.transcripts.blocks import call, read_content, result_value
 from loopfuse.transcripts.limits import few_enough
 from loopfuse.transcripts.message import Conversation, Message, Result, start
-from loopfuse.values import Fields, as_text, fields, first, flag, items, name_of
 
 
 def matches(record: Fields) -> bool:

@@ -1,8 +1,8 @@
 """OpenAI chat and Anthropic messages: a role, with text or blocks."""
 
+from loopfuse._values import Fields, fields, first, flag, items, name_of
 from loopfuse.transcripts.blocks import call, read_content, result_value
 from loopfuse.transcripts.message import Call, Message, Result, start
-from loopfuse.values import Fields, fields, first, flag, items, name_of
 
 
 def read(source: Fields) -> Message | None:

@@ -1,8 +1,8 @@
 """Claude Code logs: one line for each block of a reply, with sub-agents' lines among them."""
 
+from loopfuse._values import Fields, fields, first, name_of
 from loopfuse.transcripts.dialects import read_or_refuse
 from loopfuse.transcripts.message import Conversation, Message
-from loopfuse.values import Fields, fields, first, name_of
 
 _NOT_SAID = ("isMeta", "isCompactSummary", "isApiErrorMessage")
 _NOTES = ("<local-command-", "<system-reminder>", "<task-notification>")

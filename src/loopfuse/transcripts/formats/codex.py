@@ -2,10 +2,10 @@
 
 import re
 
+from loopfuse._values import Fields, fields, name_of, parsed
 from loopfuse.transcripts.assemble import tagged
 from loopfuse.transcripts.formats import responses
 from loopfuse.transcripts.message import Conversation, Message, Result
-from loopfuse.values import Fields, fields, name_of, parsed
 
 _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 _HEADER = re.compile(r"(?:Chunk ID|Wall time|Exit code): .*\n(?:.*\n){0,5}?Output:(?:\n|$)")

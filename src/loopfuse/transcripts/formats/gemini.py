@@ -1,8 +1,8 @@
 """Gemini contents: parts, in camel or snake case, whose calls may have no ids."""
 
+from loopfuse._values import Fields, as_text, fields, first, items, name_of
 from loopfuse.transcripts.blocks import binary, call, read_content
 from loopfuse.transcripts.message import Message, Result, start
-from loopfuse.values import Fields, as_text, fields, first, items, name_of
 
 
 def read(source: Fields) -> Message | None:

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from loopfuse._values import Fields, fields, flag, items, name_of
 from loopfuse.errors import InputError
 from loopfuse.transcripts.events import Label, Run
-from loopfuse.values import Fields, fields, flag, items, name_of
 
 _LISTS = ("messages", "contents", "input")
 #: Where logs and traces keep a request or a graph's state. The output repeats the input.

@@ -1,8 +1,8 @@
 """LangChain messages: objects, flat dicts, ``{type, data}`` or ``{lc, id, kwargs}``."""
 
+from loopfuse._values import Fields, fields, first, items, name_of
 from loopfuse.transcripts.formats import chat
 from loopfuse.transcripts.message import Message
-from loopfuse.values import Fields, fields, first, items, name_of
 
 _TYPES = {"human", "ai", "tool", "function", "system", "chat", "remove"}
 

@@ -1,9 +1,9 @@
 """mini-swe-agent trajectories: chat messages, where the user message after a command is output."""
 
+from loopfuse._values import Fields, as_text, fields, items, name_of
 from loopfuse.transcripts.dialects import read_all
 from loopfuse.transcripts.message import Conversation, Message, Result
 from loopfuse.transcripts.written import fenced, shell_call
-from loopfuse.values import Fields, as_text, fields, items, name_of
 
 
 def matches(record: Fields) -> bool:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from loopfuse._values import Fields, first
 from loopfuse.transcripts.blocks import call, result_value
 from loopfuse.transcripts.dialects import read_all
 from loopfuse.transcripts.spans import Chat, ToolUse, one_reply
-from loopfuse.values import Fields, first
 
 
 def read(span: Fields) -> Chat | ToolUse | None:

@@ -1,11 +1,11 @@
 """OpenTelemetry GenAI attributes, and the variant with ``gen_ai.output`` that any-agent writes."""
 
+from loopfuse._values import Fields, fields, first, items, parsed
 from loopfuse.errors import InputError
 from loopfuse.transcripts.blocks import call, read_content, result_value
 from loopfuse.transcripts.dialects import read_all
 from loopfuse.transcripts.message import Message
 from loopfuse.transcripts.spans import Chat, ToolUse, one_reply
-from loopfuse.values import Fields, fields, first, items, parsed
 
 _CHATS = ("chat", "generate_content", "text_completion", "call_llm")
 

@@ -1,9 +1,9 @@
 """OpenAI Responses: one reply is several items, and results join on ``call_id``."""
 
+from loopfuse._values import Fields, fields, first, items, name_of
 from loopfuse.transcripts.blocks import call, result_value, thoughts
 from loopfuse.transcripts.formats import chat
 from loopfuse.transcripts.message import Message, Result
-from loopfuse.values import Fields, fields, first, items, name_of
 
 _OTHER = {"item_reference", "compaction", "mcp_list_tools", "mcp_approval_response"}
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "queries", "code")

@@ -1,11 +1,11 @@
 """SWE-agent trajectories. ``history`` repeats the steps, and is read only for the task."""
 
+from loopfuse._values import Fields, as_text, fields, items
 from loopfuse.transcripts.blocks import read_content, result_value
 from loopfuse.transcripts.formats.chat import read_call
 from loopfuse.transcripts.limits import few_enough
 from loopfuse.transcripts.message import Conversation, Message, Result
 from loopfuse.transcripts.written import shell_call
-from loopfuse.values import Fields, as_text, fields, items
 
 
 def matches(record: Fields) -> bool:

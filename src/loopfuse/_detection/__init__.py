@@ -1,0 +1,1 @@
+"""Loop detection. Start at ``pipeline.py``. Nothing here knows of budgets, locks or stores."""

@@ -1,0 +1,273 @@
+"""The bookkeeping that a session's methods share: time, tokens, steps, turns and stops."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from loopfuse._detection import turns
+from loopfuse._detection.pipeline import Pipeline
+from loopfuse._detection.text import digest
+from loopfuse._session import dedupe
+from loopfuse._session.budgets import Budgets, BudgetStatus
+from loopfuse._session.clock import Clock, advance
+from loopfuse._session.events import Events, EventType, Outcome, SessionEvent
+from loopfuse._session.messages import Messages
+from loopfuse._session.prices import cost_of
+from loopfuse._session.registry import Entry, Registry
+from loopfuse._session.spending import (
+    add_request,
+    counted,
+    estimate,
+    spending_of,
+    summed,
+    tokens_in,
+)
+from loopfuse._session.state import State, TurnState
+from loopfuse._values import clean_name
+from loopfuse.config import Config, Tool
+from loopfuse.locales import language_of
+from loopfuse.step import Spending, Step
+from loopfuse.stores.memory import PeriodTotals, added
+from loopfuse.verdict import Action, Kind, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Components:
+    """What all sessions of a detector share."""
+
+    config: Config
+    pipeline: Pipeline
+    budgets: Budgets
+    messages: Messages
+    events: Events
+    registry: Registry[Any]
+    clock: Clock | None
+
+    @classmethod
+    def build(
+        cls, config: Config, pipeline: Pipeline, clients: PeriodTotals, clock: Clock | None
+    ) -> "Components":
+        idle = config.session_idle_seconds
+        registry: Registry[Any] = Registry(config.max_sessions, idle, clock or time.monotonic)
+        budgets = Budgets(config, clients, clock)
+        return cls(config, pipeline, budgets, Messages(config), Events(), registry, clock)
+
+
+class Engine:
+    """Made for one call on a session. It does no I/O, so the call can be run again."""
+
+    def __init__(self, components: Components, entry: Entry, state: State) -> None:
+        self.config, self.pipeline = components.config, components.pipeline
+        self.budgets, self.messages = components.budgets, components.messages
+        self.clock = components.clock
+        self.state = state
+        self.totals = totals = state.totals
+        self.outcome = Outcome()
+        self._entry = entry
+        self._subscribed = bool(components.events.subscribers)
+        # The next four are for the next event.
+        self._added: list[tuple[str, Spending]] = []
+        self._new = False
+        self._time: float | None = None
+        self._started = time.perf_counter() if self._subscribed else 0.0
+        if totals.encoder != self.pipeline.encoder_id:
+            if totals.encoder:  # Vectors of different models cannot be compared.
+                state.detection.forget_vectors()
+                state.rewrite = True
+            totals.encoder = self.pipeline.encoder_id
+
+    def unchanged(self) -> Verdict:
+        """The verdict where there is nothing new to judge: the stop that holds, or continue."""
+        return self.totals.turn.stop or self.messages.plain(self.totals.steps)
+
+    def latest(self) -> Verdict:
+        return self.totals.latest or self.unchanged()
+
+    def tick(self, timestamp: float | None, *, use_clock: bool = True) -> float | None:
+        """Move the session's time to an event, and return it; ``None`` if it is not known."""
+        clock, totals = self.clock, self.totals
+        self._time = clock() if timestamp is None and clock and use_clock else timestamp
+        if self._time is None:
+            return None
+        now = advance(totals.timeline, self._time, timestamp is None)
+        if totals.turn.started is None:
+            totals.turn.started = now
+        return now
+
+    def charge(self, spent: Spending, model: str, *, fed: bool = False) -> None:
+        """Price one request, and add it to the session's and the client's totals."""
+        config, totals = self.config, self.totals
+        if not spent.tokens:
+            return
+        when = time.time() if self._time is None else self._time
+        cost = cost_of(spent, model, config.prices, when)
+        if cost is None:
+            spent = msgspec.structs.replace(spent, unpriced_tokens=spent.tokens)
+            if self.budgets.needs_prices(totals):
+                self.outcome.needs_price(model, enforced=not config.watch_only)
+        else:
+            spent = msgspec.structs.replace(spent, known_cost=cost)
+            alert = config.budget.cost_alert
+            if alert is not None and totals.cost < alert <= totals.cost + cost:
+                self.outcome.high_cost = totals.cost + cost
+        add_request(totals, model, spent, fed=fed)
+        self._added.append((model, spent))
+        if totals.client is not None:
+            self.state.unbilled = added(self.state.unbilled, (spent.tokens, spent.known_cost))
+
+    def charge_step(self, step: Step, keys: list[dedupe.Key], source: int) -> None:
+        """Charge for the request that gave a reply, unless another method has reported it."""
+        totals = self.totals
+        if dedupe.claim(totals.dedupe, source, dedupe.usage_key(keys)):
+            return
+        if step.model:
+            totals.model = clean_name(step.model)
+        spent = counted(step.usage) if step.usage else estimate(totals, step)
+        totals.context = spent.tokens or totals.context
+        self.charge(spent, totals.model, fed=source == dedupe.FEED)
+
+    def report(self, step: Step, keys: list[dedupe.Key], source: int, now: float | None) -> Verdict:
+        """Judge as much of a whole step as no other method has reported."""
+        totals = self.totals
+        dedupe.expect_in_steps(totals.dedupe, step)
+        totals.turn.running.clear()
+        before = [dedupe.claim(totals.dedupe, source, key) for key in keys]
+        if not any(before):
+            return self.judge(step, now)
+        new = [call for call, seen in zip(step.calls, before, strict=False) if not seen]
+        # ``record`` counted these calls as a step each, not knowing that they belong together.
+        extra = max(before.count(dedupe.RECORD) - (not new), 0)
+        totals.turn.steps = max(totals.turn.steps - extra, 0)
+        if new:
+            return self.judge(step.model_copy(update={"calls": new}), now)
+        self.emit("charge", self.unchanged())
+        return self.spending_stop() or self.unchanged()
+
+    def judge(self, step: Step, now: float | None) -> Verdict:
+        """Count a step, run detection on it, and apply the budgets."""
+        totals, turn = self.totals, self.totals.turn
+        totals.steps += 1
+        turn.steps += 1
+        for call in step.calls:
+            totals.context += tokens_in(call.result)
+            if call.name in self.budgets.calls:
+                turn.calls[call.name] = turn.calls.get(call.name, 0) + 1
+        if turn.stop:
+            return self.emit("step", turn.stop, step)
+        if self._is_cooling_down(step, now):
+            verdict = self.unchanged()
+        else:
+            finding = self.pipeline.judge(self.state.detection, step, totals.steps, now)
+            self.outcome.faults += finding.faults
+            verdict = self.messages.for_finding(finding, totals.steps, totals.language)
+        if verdict.action is Action.STOP:
+            verdict = self._cool_down_instead(step, verdict, now)
+        if verdict.action is not Action.STOP and (statuses := self.budget_statuses()):
+            verdict = self._with_budgets(verdict, statuses)
+        return self.emit("step", self.keep(verdict), step)
+
+    def hear(self, text: str, now: float | None, speaker: str | None) -> bool:
+        totals = self.totals
+        totals.context += tokens_in(text)
+        # Even with inference off, the message that opens a session is its goal.
+        listening = self.config.infer_turns or not (totals.steps or totals.turn.number)
+        human = listening and turns.is_human(self.state.detection, text, now, speaker)
+        # The goal that the session was opened with may come again as its first message.
+        if human and (totals.turn.steps or totals.turn.stop or digest(text) != totals.goal):
+            self.start_turn(text, now)
+        return human
+
+    def start_turn(self, goal: str | None, now: float | None) -> None:
+        totals = self.totals
+        totals.turn, totals.latest = TurnState(totals.turn.number + 1, now), None
+        if goal:
+            totals.language = language_of(goal, totals.language)
+        turns.start_turn(self.state.detection, goal)
+        self.emit("turn", self.unchanged(), text=goal)
+
+    def budget_statuses(self) -> list[BudgetStatus]:
+        return self.budgets.of_turn(self.totals) + self.budgets.of_spending(self.state)
+
+    def spending_stop(self) -> Verdict | None:
+        """A stop that is due between steps, so that the next request need not be made."""
+        return self.totals.turn.stop or self.stop_for(self.budgets.of_spending(self.state))
+
+    def stop_for(self, statuses: list[BudgetStatus]) -> Verdict | None:
+        """Stop the session for the first of these budgets that is spent, if there is one."""
+        totals, messages = self.totals, self.messages
+        for status in statuses:
+            if status.spent:
+                verdict = messages.for_budget(status, messages.plain(totals.steps), totals.language)
+                return verdict if totals.turn.stop else self.emit("verdict", self.keep(verdict))
+        return None
+
+    def keep(self, verdict: Verdict) -> Verdict:
+        """Make a verdict the session's latest. An enforced stop holds from now on."""
+        totals, last = self.totals, self.totals.latest
+        if verdict.action is not Action.CONTINUE:
+            # In watch-only mode no stop holds, so the same one is reached again at every step.
+            self._new = not (last and last.action is verdict.action is Action.STOP)
+            if self._new:
+                self.outcome.alarms.append(verdict)
+            if verdict.action is Action.STOP and verdict.enforced:
+                totals.turn.stop = verdict
+        totals.latest = verdict
+        return verdict
+
+    def emit(
+        self, what: EventType, verdict: Verdict, step: Step | None = None, text: str | None = None
+    ) -> Verdict:
+        """Queue an event for the subscribers, and return its verdict."""
+        if self._subscribed:
+            totals = self.totals
+            started, self._started = self._started, time.perf_counter()
+            event = SessionEvent(
+                type=what,
+                session_id=self._entry.id,
+                client=totals.client,
+                metadata={} if totals.metadata == "{}" else json.loads(totals.metadata),
+                verdict=verdict,
+                new=self._new,
+                step=step,
+                text=text,
+                time=self._time,
+                usage=spending_of(totals),
+                added=summed(self._added),
+                seconds=self._started - started,
+                notes=self._entry.notes,
+            )
+            self.outcome.events.append(event)
+            self._added, self._new = [], False
+        return verdict
+
+    def _is_cooling_down(self, step: Step, now: float | None) -> bool:
+        turn = self.totals.turn
+        if not turn.cooldowns or now is None:
+            return False
+        turn.cooldowns = {tool: until for tool, until in turn.cooldowns.items() if until > now}
+        return bool(step.calls) and all(call.name in turn.cooldowns for call in step.calls)
+
+    def _cool_down_instead(self, step: Step, stop: Verdict, now: float | None) -> Verdict:
+        """If all of the step's tools have a ``cooldown``, start it and clear the evidence."""
+        tools, totals = self.config.tools, self.totals
+        seconds = {call.name: tools.get(call.name, Tool()).cooldown or 0 for call in step.calls}
+        if now is None or stop.kind is Kind.CHANT or not seconds or not all(seconds.values()):
+            return stop
+        totals.turn.cooldowns |= {tool: now + rest for tool, rest in seconds.items()}
+        self.state.detection.clear()
+        longest = max(seconds.values())
+        return self.messages.for_cooldown(", ".join(seconds), longest, stop, totals.language)
+
+    def _with_budgets(self, verdict: Verdict, statuses: list[BudgetStatus]) -> Verdict:
+        """A spent budget stops. One that is nearly spent nudges, once in a turn."""
+        warned = self.totals.turn.warned
+        status = next((status for status in statuses if status.spent), None)
+        if status is None and verdict.action is Action.CONTINUE:
+            status = next((status for status in statuses if status.key not in warned), None)
+            warned += [status.key] if status else []
+        return (
+            self.messages.for_budget(status, verdict, self.totals.language) if status else verdict
+        )

@@ -1,0 +1,79 @@
+"""Judge the new part of a provider's message list."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from loopfuse._session import dedupe
+from loopfuse._session.engine import Engine
+from loopfuse.step import Step, Usage
+from loopfuse.transcripts import Event, Prompt, Update, read_new
+from loopfuse.verdict import Action, Verdict
+
+#: Seconds that one reply may take. Time beyond that was spent waiting for a person.
+_SLOW_REPLY = 45
+
+
+def feed(
+    engine: Engine, messages: Sequence[Any], usage: Usage | None, model: str | None
+) -> Verdict:
+    totals, fed = engine.totals, engine.totals.feed
+    update = read_new(messages, fed.cursor)
+    timed = _timed(engine, update, working=fed.cursor.working)
+    fed.cursor = update.cursor
+    done = (event for event in reversed(update.events) if isinstance(event, Step))
+    newest = update.pending or next(done, None)
+    worst = None
+    for event, now in timed:
+        if isinstance(event, Prompt):
+            if engine.hear(event.text, now, event.speaker):
+                worst = None  # A person has answered whatever came before.
+            continue
+        step, keys = event, dedupe.keys_of(event)
+        if step.usage:  # It has none if it was charged for while it waited for its results.
+            if usage and event is newest:
+                step = step.model_copy(update={"usage": usage})
+            if model and not step.model:
+                step = step.model_copy(update={"model": model})
+            engine.charge_step(step, keys, dedupe.FEED)
+        if event is update.pending:
+            dedupe.expect_in_steps(totals.dedupe, step)
+            engine.emit("charge", engine.unchanged())
+            continue
+        steps = totals.steps
+        verdict = engine.report(step, keys, dedupe.FEED, now)
+        fed.steps += totals.steps - steps
+        if worst is None or verdict.action.severity >= worst.action.severity:
+            worst = verdict
+    if worst and worst.action is Action.STOP:
+        return worst
+    return engine.spending_stop() or worst or engine.unchanged()
+
+
+def _timed(
+    engine: Engine, update: Update, *, working: bool
+) -> Iterator[tuple[Event, float | None]]:
+    """Each event with its time. ``working``: the reply before them made calls.
+
+    The clock tells when the last event happened, but not when those before it did.
+    """
+    events = [*update.events, update.pending] if update.pending else update.events
+    last = max(len(update.events) - 1, 0)
+    awaited = _awaited_prompt(engine, events, working)
+    for n, event in enumerate(events):
+        now = engine.tick(event.time, use_clock=n in (last, awaited))
+        yield event, engine.totals.timeline.now if n + 1 == awaited else now
+
+
+def _awaited_prompt(engine: Engine, events: list[Event], working: bool) -> int | None:
+    """The index of a user message, if more time has passed than the replies can account for."""
+    clock, timeline = engine.clock, engine.totals.timeline
+    if clock is None or timeline.now is None or not timeline.from_clock:
+        return None
+    for n, event in enumerate(events):
+        if isinstance(event, Step):
+            working = bool(event.calls)
+        elif not working:
+            replies = sum(isinstance(each, Step) for each in events)
+            idled = clock() + timeline.offset - timeline.now >= _SLOW_REPLY * replies
+            return n if idled and all(each.time is None for each in events) else None
+    return None

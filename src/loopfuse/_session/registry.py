@@ -1,0 +1,141 @@
+"""The sessions of one detector: found by id, bounded in number, and dropped when idle."""
+
+import logging
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from loopfuse._locks import ForkSafeLock
+from loopfuse._session.clock import Clock
+from loopfuse._session.local import LocalCopy
+
+log = logging.getLogger("loopfuse")
+S = TypeVar("S")
+
+#: Sessions that keep their totals after losing their window, at the least.
+_MOST_EVICTED = 50_000
+_MOST_SUSPENDED = 1000
+
+
+@dataclass(slots=True)
+class Entry:
+    """A session's place in the registry. Marking it as used needs no lock."""
+
+    id: str
+    copy: LocalCopy
+    notes: dict[Hashable, Any] = field(default_factory=dict)
+    used_at: float = 0.0
+    referenced: bool = False
+    active: bool = False
+    closed: bool = False
+
+
+class Registry(Generic[S]):
+    """A session is active, evicted (it has lost its window of steps) or suspended."""
+
+    def __init__(self, most: int, idle_seconds: float, clock: Clock) -> None:
+        self._most = most
+        self._most_evicted = max(_MOST_EVICTED, 5 * most)
+        self._idle_seconds = idle_seconds
+        self._clock = clock
+        self._active: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
+        self._evicted: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
+        self._suspended: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
+        # A session that the caller still holds is never forgotten.
+        self._known: weakref.WeakValueDictionary[str, S] = weakref.WeakValueDictionary()
+        self._guard = ForkSafeLock()
+        self._warned: set[str] = set()
+
+    def get(self, session_id: str, make: Callable[[str], tuple[S, Entry]]) -> S:
+        with self._guard.lock:
+            self._drop_if_idle(session_id)
+            session = self._known.get(session_id)
+            if session is None:
+                session, entry = make(session_id)
+                self._known[session_id] = session
+                self._activate(session, entry)
+            return session
+
+    def touch(self, session: S, entry: Entry) -> None:
+        entry.used_at, entry.referenced = self._clock(), True
+        if not (entry.active or entry.closed):
+            with self._guard.lock:
+                if not (entry.active or entry.closed):
+                    self._activate(session, entry)
+
+    def suspend(self, session: S, entry: Entry) -> S | None:
+        """Returns the session that was suspended first if there are too many, to be closed."""
+        with self._guard.lock:
+            if entry.closed:
+                return None
+            self._unlist(entry)
+            self._suspended[entry.id] = session, entry
+            too_many = len(self._suspended) > _MOST_SUSPENDED
+            return self._suspended.popitem(last=False)[1][0] if too_many else None
+
+    def remove(self, entry: Entry) -> bool:
+        """Forget a session. False if that was done before."""
+        with self._guard.lock:
+            if entry.closed:
+                return False
+            entry.closed = True
+            self._unlist(entry)
+            self._known.pop(entry.id, None)
+            return True
+
+    def _unlist(self, entry: Entry) -> None:
+        entry.active = False
+        for sessions in (self._active, self._evicted, self._suspended):
+            sessions.pop(entry.id, None)
+
+    def _drop_if_idle(self, session_id: str) -> None:
+        for sessions in (self._active, self._evicted):
+            if session_id in sessions and self._is_idle(entry := sessions[session_id][1]):
+                self._unlist(entry)
+
+    def _is_idle(self, entry: Entry) -> bool:
+        return self._clock() - entry.used_at > self._idle_seconds
+
+    def _activate(self, session: S, entry: Entry) -> None:
+        self._unlist(entry)
+        self._make_room()
+        entry.used_at, entry.active = self._clock(), True
+        self._active[entry.id] = session, entry
+
+    def _make_room(self) -> None:
+        # Second-chance (CLOCK) eviction, which approximates least recently used.
+        for _ in range(2 * len(self._active)):
+            entry = next(iter(self._active.values()))[1]
+            idle = self._is_idle(entry)
+            if entry.referenced and not idle:
+                entry.referenced = False
+                self._active.move_to_end(entry.id)
+                continue
+            if not idle and len(self._active) < self._most:
+                break
+            entry.active = False
+            listed = self._active.pop(entry.id)
+            if not idle:
+                entry.copy.evict_window()
+                self._evicted[entry.id] = listed
+                self._warn("the least used lose their window of steps, and keep their budgets")
+            if not self._active:
+                break
+        while self._evicted:
+            idle = self._is_idle(next(iter(self._evicted.values()))[1])
+            if not idle and len(self._evicted) <= self._most_evicted:
+                break
+            self._evicted.popitem(last=False)
+            if not idle:
+                self._warn(f"beyond {self._most_evicted:,} more, they lose their budgets too")
+
+    def _warn(self, consequence: str) -> None:
+        if consequence not in self._warned:
+            self._warned.add(consequence)
+            log.warning(
+                "More than max_sessions (%d) are open: %s. Close sessions when they end.",
+                self._most,
+                consequence,
+            )

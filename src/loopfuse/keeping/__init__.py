@@ -1,1 +1,0 @@
-"""What a session keeps besides loop evidence: turns, budgets, held stops, and where they live."""

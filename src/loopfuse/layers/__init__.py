@@ -1,1 +1,0 @@
-"""The layers of detection. Each measures one thing about a step, as named signals."""
