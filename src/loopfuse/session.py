@@ -16,13 +16,13 @@ from loopfuse._session.events import degraded
 from loopfuse._session.feed import feed
 from loopfuse._session.local import LocalCopy
 from loopfuse._session.registry import Entry
-from loopfuse._session.spending import counted, spending_of, tokens_in
+from loopfuse._session.spending import counted, spending_of
 from loopfuse._session.state import SessionTotals, State, TurnState, pack_snapshot, unpack_snapshot
 from loopfuse._values import clean_name, expect
 from loopfuse.config import Config
 from loopfuse.step import Spending, Step, ToolCall
 from loopfuse.transcripts.times import read_time
-from loopfuse.transcripts.usage import read_usage
+from loopfuse.transcripts.usage import estimate_tokens, read_usage
 from loopfuse.verdict import Verdict
 
 P = ParamSpec("P")
@@ -188,7 +188,7 @@ class Session:
     def new_turn(self, goal: str | None = None) -> None:
         """A person has asked for something. Clears evidence, a stop and the turn's budgets."""
         expect(str, goal or "", "goal")
-        self._engine.totals.context += tokens_in(goal)
+        self._engine.totals.context += estimate_tokens(goal)
         self._engine.start_turn(goal, self._engine.tick(None))
 
     @_transaction
@@ -279,7 +279,7 @@ class Session:
         totals.metadata = metadata or totals.metadata
         if goal and digest(goal) != totals.goal:
             totals.goal = digest(goal)
-            totals.context += tokens_in(goal)
+            totals.context += estimate_tokens(goal)
             engine.start_turn(goal, engine.tick(None))
 
     @_transaction

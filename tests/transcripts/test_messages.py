@@ -302,6 +302,28 @@ def test_east_asian_text_takes_more_tokens_a_character():
     assert estimate_tokens("a가" * 3000) == pytest.approx(3150, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"query": "watch price", "limit": 10},
+        [{"title": f"Result {n:05}", "text": "word " * 40} for n in range(50_000)],
+        {"status": 200, "body": {"data": {"page": {"parts": [{"text": "가격" * 5000}]}}}},
+        dict.fromkeys("abcdefghij", "x") | {"content": "word" * 5000},
+    ],
+)
+def test_a_structure_is_estimated_like_its_json(value):
+    text = json.dumps(value, ensure_ascii=False)
+    assert estimate_tokens(value) == pytest.approx(estimate_tokens(text), rel=0.15, abs=2)
+
+
+def test_any_value_has_an_estimate():
+    endless = []
+    endless += [endless] * 100_000
+    assert 0 < estimate_tokens(endless) <= 1 << 40
+    assert estimate_tokens(Prompt("word" * 1000)) == pytest.approx(1000, rel=0.02)
+    assert [estimate_tokens(value) for value in (None, 10**5000, object())] == [0, 2, 2]
+
+
 @given(runs())
 def test_written_messages_read_as_the_same_run(events):
     assert essence(read_messages(json.loads(json.dumps(to_messages(events))))) == essence(events)

@@ -23,7 +23,6 @@ from loopfuse._session.spending import (
     estimate,
     spending_of,
     summed,
-    tokens_in,
 )
 from loopfuse._session.state import State, TurnState
 from loopfuse._values import clean_name
@@ -31,6 +30,7 @@ from loopfuse.config import Config, Tool
 from loopfuse.locales import language_of
 from loopfuse.step import Spending, Step
 from loopfuse.stores.memory import PeriodTotals, added
+from loopfuse.transcripts.usage import estimate_tokens
 from loopfuse.verdict import Action, Kind, Verdict
 
 
@@ -152,7 +152,7 @@ class Engine:
         totals.steps += 1
         turn.steps += 1
         for call in step.calls:
-            totals.context += tokens_in(call.result)
+            totals.context += estimate_tokens(call.result)
             if call.name in self.budgets.calls:
                 turn.calls[call.name] = turn.calls.get(call.name, 0) + 1
         if turn.stop:
@@ -171,7 +171,7 @@ class Engine:
 
     def hear(self, text: str, now: float | None, speaker: str | None) -> bool:
         totals = self.totals
-        totals.context += tokens_in(text)
+        totals.context += estimate_tokens(text)
         # Even with inference off, the message that opens a session is its goal.
         listening = self.config.infer_turns or not (totals.steps or totals.turn.number)
         human = listening and turns.is_human(self.state.detection, text, now, speaker)

@@ -1,17 +1,16 @@
 """Add up a session's tokens and money."""
 
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import chain
 
 import msgspec
 
 from loopfuse._session.state import SessionTotals
 from loopfuse.step import Spending, Step, Usage
-from loopfuse.transcripts.usage import estimate_tokens
+from loopfuse.transcripts.usage import MAX_TOKENS, estimate_tokens
 
 #: An estimated request is no larger than this, since agents trim their history to fit the model.
 _MOST_CONTEXT = 128_000
-_MOST_TOKENS = 1 << 40
 _MOST_MODELS = 32
 
 
@@ -29,37 +28,22 @@ def summed(amounts: Iterable[tuple[str, Spending]]) -> Spending:
 
 def counted(usage: Usage) -> Spending:
     """One request's tokens, not yet priced."""
-    read = min(usage.cache_read_tokens, _MOST_TOKENS)
-    write = min(usage.cache_write_tokens, _MOST_TOKENS)
-    sent = min(usage.input_tokens, _MOST_TOKENS)
+    read = min(usage.cache_read_tokens, MAX_TOKENS)
+    write = min(usage.cache_write_tokens, MAX_TOKENS)
+    sent = min(usage.input_tokens, MAX_TOKENS)
     if sent < read + write:  # Then the input was counted without the cache, as Anthropic does.
         sent += read + write
-    output = min(usage.output_tokens, _MOST_TOKENS)
+    output = min(usage.output_tokens, MAX_TOKENS)
     return Spending(sent, output, read, write, estimated_tokens=(sent + output) * usage.estimated)
 
 
 def estimate(totals: SessionTotals, step: Step) -> Spending:
     """The tokens of the request that gave a reply: the whole conversation in, the reply out."""
-    output = tokens_in(step.text)
+    output = estimate_tokens(step.text)
     for call in step.calls:
-        output += len(call.name) // 4 + 1 + tokens_in(call.arguments)
+        output += estimate_tokens(call.name) + estimate_tokens(call.arguments)
     sent = min(totals.context, _MOST_CONTEXT)
     return Spending(sent, output, estimated_tokens=sent + output)
-
-
-def tokens_in(value: object, depth: int = 4) -> int:
-    """A rough count, from a sample where the value is large."""
-    if isinstance(value, str):
-        return estimate_tokens(value)
-    if value is None:
-        return 0
-    if depth and isinstance(value, dict | list | tuple) and value:
-        items = value.values() if isinstance(value, dict) else value
-        sampled = 0
-        for item in islice(items, 6):
-            sampled += 2 + tokens_in(item, depth - 1)
-        return min(sampled * len(value) // min(len(value), 6), _MOST_TOKENS)
-    return 2
 
 
 def add_request(totals: SessionTotals, model: str, spent: Spending, *, fed: bool) -> None:

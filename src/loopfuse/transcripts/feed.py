@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from loopfuse._values import as_text
 from loopfuse.step import Step, Usage
 from loopfuse.transcripts.align import REMEMBERED, Seen, align, remember
 from loopfuse.transcripts.assemble import Assembler, Turn, assemble
@@ -15,9 +14,6 @@ from loopfuse.transcripts.message import Message
 from loopfuse.transcripts.usage import estimate_tokens, read_usage
 
 _SUMMARY = re.compile("summary|요약|要約|摘要|总结|總結", re.IGNORECASE)
-_TOKENS_PER_MESSAGE = 4
-#: How many values of a structure count towards its size.
-_MEASURED = 20_000
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
@@ -170,10 +166,9 @@ def _sizes(messages: list[Message], tokens: int) -> tuple[dict[int, int], int]:
 
 
 def _tokens(message: Message) -> int:
-    texts = message.texts + message.thoughts
-    texts += [call.name + as_text(call.arguments, _MEASURED) for call in message.calls]
-    texts += [as_text(result.value, _MEASURED) for result in message.results]
-    return _TOKENS_PER_MESSAGE + sum(map(estimate_tokens, texts))
+    values = [*message.thoughts, *message.texts, *(result.value for result in message.results)]
+    values += [part for call in message.calls for part in (call.name, call.arguments)]
+    return sum(map(estimate_tokens, values))
 
 
 def _estimate(reply: Message, before: int) -> Usage:

@@ -1,6 +1,10 @@
 """Token counts: as providers report them, or estimated from text."""
 
+from dataclasses import is_dataclass
+from itertools import islice
 from typing import Any
+
+from pydantic import BaseModel
 
 from loopfuse._values import Fields, fields, first
 from loopfuse.step import Usage
@@ -15,6 +19,8 @@ _CACHE_WRITE = (
     "ephemeral_1h_input_tokens",
 )
 _SAMPLE = 1024
+#: Counts are capped at this, so that their sums still fit the integers of stored state.
+MAX_TOKENS = 1 << 40
 
 
 def read_usage(source: object) -> Usage | None:
@@ -72,11 +78,32 @@ def _count(value: Any) -> int:
     return count if 0 < count < 1 << 53 else 0
 
 
-def estimate_tokens(text: str) -> int:
-    """About how many tokens a text takes, in constant time.
+def estimate_tokens(value: object) -> int:
+    """About how many tokens a text or a structure takes, in bounded time."""
+    return min(_value_tokens(value, budget=512), MAX_TOKENS)
 
-    Four ASCII characters make a token; a Korean, Japanese or Chinese character is most of one.
-    """
+
+def _value_tokens(value: object, budget: int) -> int:
+    """Extrapolate from the first members of a container, which share the budget of visits."""
+    if isinstance(value, str):
+        return _text_tokens(value)
+    if value is None or isinstance(value, int | float):
+        return 0 if value is None else 2
+    if isinstance(value, BaseModel) or is_dataclass(value):
+        value = fields(value)
+    if not (budget and isinstance(value, dict | list | tuple | set) and value):
+        return 2
+    count = min(len(value), budget, 16)
+    share = budget // max(count, 2)  # It always shrinks, which bounds the depth too.
+    members = value.values() if isinstance(value, dict) else value
+    tokens = sum([1 + _value_tokens(member, share) for member in islice(members, count)])
+    if isinstance(value, dict):
+        tokens += sum([_value_tokens(key, 0) for key in islice(value, count)])
+    return tokens * len(value) // count
+
+
+def _text_tokens(text: str) -> int:
+    """Four ASCII characters make a token, and a Korean, Japanese or Chinese one is most of one."""
     if text.isascii():
         return (len(text) + 3) // 4
     starts = range(0, len(text), max(_SAMPLE, len(text) // 8))
