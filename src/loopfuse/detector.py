@@ -1,5 +1,6 @@
 """The entry point: one per process, shared by all agents."""
 
+import inspect
 import json
 import time
 import uuid
@@ -47,8 +48,10 @@ class Detector:
     ) -> None:
         if not isinstance(config, Config | None):
             raise ConfigError("Detector takes a Config: see Config.preset and Config.load")
-        if not isinstance(rules, Sequence) or not all(map(callable, rules)):
-            raise ConfigError("rules must be a list of functions that take a StepContext")
+        if not isinstance(rules, Sequence) or not all(
+            callable(rule) and not inspect.iscoroutinefunction(rule) for rule in rules
+        ):
+            raise ConfigError("rules must be a list of sync functions that take a StepContext")
         self.config = config = config or Config()
         self.store = open_store(store)
         self.encoder = (embedder or _load_encoder(config)) if config.semantic else None

@@ -38,7 +38,7 @@ def test_a_preset_may_be_in_any_letter_case():
 
 def test_a_redis_client_or_a_misspelt_option_is_refused(redis_server):
     config = Config(semantic=False)
-    with pytest.raises(ConfigError, match="must be a URL, or a Store .* not Redis"):
+    with pytest.raises(ConfigError, match=r"must be a URL, or a Store .* not Redis"):
         Detector(config, store=redis_server.client)
     with pytest.raises(ConfigError, match="time_out"):
         Detector(config, store=f"{redis_server.url}?time_out=1")

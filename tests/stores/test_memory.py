@@ -100,3 +100,20 @@ def test_a_forked_child_can_use_a_session_that_a_thread_had_locked():
     release.set()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_suspended_session_goes_on_if_it_is_used_and_is_closed_if_not(monkeypatch):
+    monkeypatch.setattr(registry, "_MOST_SUSPENDED", 2)
+    detector, events = detector_of(), []
+    detector.subscribe(events.append)
+    for name in ("left", "continued"):
+        detector.session(name).observe(step(1))
+        detector.session(name).notes["mine"] = name
+        detector.session(name).suspend()
+    assert detector.session("continued").observe(step(2)).step == 2
+    assert events[-1].notes == {"mine": "continued"}
+    for _ in range(2):
+        detector.session().suspend()
+    assert [event.session_id for event in events if event.type == "close"] == ["left"]
+    assert (detector.session("left").steps, detector.session("left").notes) == (0, {})
+    assert detector.session("continued").steps == 2

@@ -158,12 +158,12 @@ def test_a_session_pushed_out_of_this_process_is_whole_in_redis(worker):
     assert verdict.action == "stop"
 
 
-@pytest.mark.parametrize("field", ["ledger", "head", "s0"])
-def test_damaged_state_is_replaced(server, worker, caplog, field):
+@pytest.mark.parametrize(("field", "kept"), [("ledger", 0), ("head", 1), ("s0", 1)])
+def test_damaged_state_is_replaced_and_readable_totals_kept(server, worker, caplog, field, kept):
     worker().session("run").observe(step(1))
     server.client.hset(server.client.keys()[0], field, b"\xc1junk")
     assert not worker().session("run").observe(step(2)).degraded
-    assert worker().session("run").observe(step(3)).step == 2
+    assert worker().session("run").observe(step(3)).step == 2 + kept
     assert caplog.text.count("damaged") == 1
 
 

@@ -158,16 +158,25 @@ class Replica(LocalCopy):
         if record.version == self._version:
             return False
         self._version = record.version
-        try:
-            if record.version:
-                self.state = (self.state if record.partial else State()).apply(record.fields)
-                self._base, self._reads_due = record.fields[TOTALS], _READS_AFTER_CONFLICT
-                return True
-        except InputError as error:
-            log.warning("Stored session %.200r is replaced by this worker's: %s", self._id, error)
-            self.state.drop_detection()
+        if record.version and (state := self._decoded(record)):
+            self.state, self._base = state, record.fields[TOTALS]
+            self._reads_due = _READS_AFTER_CONFLICT
+            return True
         self._base, self.state.rewrite = _BLANK, True
         return False
+
+    def _decoded(self, record: Record) -> State | None:
+        """The stored state. Of a damaged one, its totals if they can be read."""
+        try:
+            return (self.state if record.partial else State()).apply(record.fields)
+        except InputError as error:
+            log.warning("Stored session %.200r is rewritten: %s", self._id, error)
+        self.state.drop_detection()
+        with suppress(InputError):
+            state = State().apply({TOTALS: record.fields.get(TOTALS, b"")})
+            state.rewrite = True
+            return state
+        return None
 
     def _send_unsent(self) -> None:
         if self._unsent_by is None:
