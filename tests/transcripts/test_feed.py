@@ -236,9 +236,9 @@ def test_a_long_history_is_not_read_again(monkeypatch, window, ids):
             m for n in range(count + 1) for m in exchange(n * window, call_id=ids * f"c{n}")
         ]
         cursor = read_new(messages[:-2], Cursor()).cursor
-        seen, real = [], history.read_message
+        seen, real = [], history.parse_message
         with monkeypatch.context() as patch:
-            patch.setattr(history, "read_message", lambda raw: seen.append(raw) or real(raw))
+            patch.setattr(history, "parse_message", lambda raw: seen.append(raw) or real(raw))
             assert len(read_new(messages[2 * window :], cursor).events) == 1
         return len(seen)
 

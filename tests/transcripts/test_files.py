@@ -279,6 +279,7 @@ def test_a_damaged_transcript_gives_runs_or_errors(read, records):
     found = read("\n".join(map(json.dumps, records)))
     assert found
     assert all(isinstance(item, InputError) or item.steps for item in found)
+    assert not any(" raised " in str(item) for item in found)  # That would be a reader's bug.
     cursor = Cursor()
     for end in range(len(records) + 1):
         cursor = read_new([user("go"), *records[:end]], cursor).cursor

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -237,5 +238,17 @@ def test_every_native_sample_is_recognised(shared):
 
 
 def test_steps_of_the_corpus_are_numbered_as_its_labels_are(shared):
-    found = list(read_runs([shared / "corpus" / "runs.jsonl.gz"]))
-    assert (len(found), sum(len(run.steps) for run in found)) == (913, 18_041)
+    """Labels count assistant messages, so the nth step must be the nth of those."""
+    path = shared / "corpus" / "runs.jsonl.gz"
+    with gzip.open(path) as lines:
+        records = [json.loads(line) for line in lines]
+    assert records
+    for record, run in zip(records, read_runs([path]), strict=True):
+        assert isinstance(run, Run), run
+        replies = [message for message in record["messages"] if message["role"] == "assistant"]
+        assert (run.id, len(run.steps)) == (record["id"], len(replies))
+        for step, message in zip(run.steps, replies, strict=True):
+            if calls := message.get("tool_calls"):
+                assert [call.id for call in step.calls] == [call["id"] for call in calls]
+            elif not step.calls:
+                assert step.text.endswith(message["content"] or "")

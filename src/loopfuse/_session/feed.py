@@ -18,7 +18,7 @@ def feed(
 ) -> Verdict:
     totals, fed = engine.totals, engine.totals.feed
     update = read_new(messages, fed.cursor)
-    timed = _timed(engine, update, working=fed.cursor.working)
+    timed = _timed(engine, update, working=fed.cursor.called_tools)
     fed.cursor = update.cursor
     done = (event for event in reversed(update.events) if isinstance(event, Step))
     newest = update.pending or next(done, None)

@@ -14,7 +14,7 @@ from loopfuse.integrations.watch import Watch
 from loopfuse.step import Step
 from loopfuse.transcripts import read_messages
 from loopfuse.transcripts.blocks import result_value
-from loopfuse.transcripts.dialects import read_message
+from loopfuse.transcripts.parse import parse_message
 from loopfuse.transcripts.usage import read_usage
 from loopfuse.verdict import LoopDetected
 
@@ -114,7 +114,7 @@ class _Run(agents.RunHooks[Any]):
     def _ask(self, data: CallModelData[Any]) -> Watch:
         latest, prompts, results = None, [], []
         for item in reversed(data.model_data.input):
-            if (message := read_message(item)) is None:
+            if (message := parse_message(item)) is None:
                 continue
             if message.role == "reply":
                 latest = item

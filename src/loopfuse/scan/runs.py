@@ -11,7 +11,7 @@ from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError, InputError
 from loopfuse.scan.workers import map_runs
 from loopfuse.step import Spending
-from loopfuse.transcripts import Prompt, Run, read_runs
+from loopfuse.transcripts import Format, Prompt, Run, read_runs
 from loopfuse.verdict import Action, Kind, Verdict
 
 
@@ -61,7 +61,7 @@ def scan(
     paths: Iterable[str | Path],
     config: Config | None = None,
     *,
-    format: str | None = None,
+    format: str | Format | None = None,
     jobs: int = 1,
 ) -> Iterator[Scanned | InputError]:
     """Replay the runs of files, folders or ``-``, in order. Errors are yielded, not raised."""

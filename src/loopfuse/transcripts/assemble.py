@@ -1,71 +1,68 @@
-"""Messages to steps and prompts: the logic that all formats share."""
+"""Turn parsed messages into steps and prompts. All formats share this logic."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from loopfuse._values import parsed
 from loopfuse.errors import InputError
 from loopfuse.step import Step, ToolCall
-from loopfuse.transcripts.blocks import is_ours
-from loopfuse.transcripts.events import Event, Prompt
+from loopfuse.transcripts.blocks import is_nudge
 from loopfuse.transcripts.limits import MAX_CALLS
-from loopfuse.transcripts.message import Call, Message, Result
+from loopfuse.transcripts.model import CallPart, Event, Message, Prompt, ResultPart
+from loopfuse.transcripts.text_calls import find_action, find_outputs
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import read_usage
-from loopfuse.transcripts.written import find_action, find_outputs
 
 _PLACEHOLDER = re.compile(r"\[\w{1,8} [0-9a-f]{12}\]")
 _TAG = re.compile(r"\s{0,8}<([\w-]{1,64})>")
 
 
-@dataclass(slots=True)
-class Turn:
-    """A prompt, or a reply with the results that have come, by the index of their call."""
+def assemble(messages: Iterable[Message], *, strict: bool = True) -> list[Event]:
+    """The events of a whole conversation."""
+    assembled = Assembler(messages).messages
+    ids = set()
+    for message in assembled:
+        if message.id in ids:  # A session would count two replies with the same id as one.
+            message.id = None
+        ids.add(message.id)
+    return [to_event(message, strict=strict) for message in assembled]
 
-    message: Message
-    results: dict[int, Result] = field(default_factory=dict)
 
-    def event(self, *, strict: bool = False) -> Event:
-        if self.message.role == "reply":
-            return self.step(strict=strict)
-        message = self.message
+def to_event(message: Message, *, strict: bool = False) -> Event:
+    if message.role != "reply":
         return Prompt(message.text, read_time(message.time, strict=strict), message.speaker)
-
-    def step(self, *, strict: bool = False) -> Step:
-        message = self.message
-        if strict and len(message.calls) > MAX_CALLS:
-            raise InputError(f"a step has over {MAX_CALLS:,} tool calls, which is the limit")
-        calls = message.calls[:MAX_CALLS]
-        text = "\n".join(message.thoughts + message.texts)
-        if not calls and (action := find_action(message.text)) and action.sure:
-            text, calls = "\n".join([*message.thoughts, action.thought]).strip(), action.calls
-        return Step(
-            text=text,
-            calls=[_tool_call(call, self.results.get(n)) for n, call in enumerate(calls)],
-            id=message.id,
-            time=read_time(message.time, strict=strict),
-            usage=read_usage(message.usage),
-            model=message.model,
-            speaker=message.speaker,
-        )
+    if strict and len(message.calls) > MAX_CALLS:
+        raise InputError(f"a step has over {MAX_CALLS:,} tool calls, which is the limit")
+    calls = message.calls[:MAX_CALLS]
+    text = "\n".join(message.thoughts + message.texts)
+    if not calls and (action := find_action(message.text)) and action.unambiguous:
+        text, calls = "\n".join([*message.thoughts, action.thought]).strip(), action.calls
+    return Step(
+        text=text,
+        calls=list(map(_tool_call, calls)),
+        id=message.id,
+        time=read_time(message.time, strict=strict),
+        usage=read_usage(message.usage),
+        model=message.model,
+        speaker=message.speaker,
+    )
 
 
-def _tool_call(call: Call, result: Result | None) -> ToolCall:
-    value, error = (result.value, result.error) if result else (None, None)
+def _tool_call(call: CallPart) -> ToolCall:
+    value, error = (call.result.value, call.result.error) if call.result else (None, None)
     arguments = parsed(call.arguments)
     return ToolCall(name=call.name, arguments=arguments, result=value, id=call.id, error=error)
 
 
 class Assembler:
-    """Takes messages in order, and pairs results with their calls."""
+    """Reduces messages, in place, to prompts and whole replies whose calls hold their results."""
 
     def __init__(self, messages: Iterable[Message]) -> None:
-        self.turns: list[Turn] = []
-        self._reply: Turn | None = None
-        self._before = Message("other")
-        self._waiting: dict[str, list[tuple[Turn, int]]] = {}
-        self._actions_unmarked = False
+        self.messages: list[Message] = []
+        self._reply: Message | None = None
+        self._previous = Message("other")
+        self._unanswered: dict[str, tuple[Message, list[CallPart]]] = {}
+        self._text_is_action = False
         for message in messages:
             if message.role == "reply":
                 self._add_reply(message)
@@ -73,99 +70,66 @@ class Assembler:
                 self._add_result(result)
             if message.role == "user":
                 self._add_user(message)
-            self._before = message
+            self._previous = message
 
     @property
-    def waits(self) -> bool:
-        """Whether the last turn is a reply that still waits for something."""
+    def awaits_results(self) -> bool:
+        """Whether the last message is a reply whose results have not all come."""
         reply = self._reply
         if reply is None:
             return False
-        message = reply.message
-        if message.calls:
-            return len(reply.results) < min(len(message.calls), MAX_CALLS)
-        return self._actions_unmarked or find_action(message.text) is not None
+        if reply.calls:
+            return not all(call.result for call in reply.calls[:MAX_CALLS])
+        return self._text_is_action or find_action(reply.text) is not None
 
     def _add_reply(self, message: Message) -> None:
-        if self._reply and message.joins(self._before):
-            known = len(self._reply.message.calls)
-            self._reply.message.absorb(message)
+        if self._reply and message.continues(self._previous):
+            known = len(self._reply.calls)
+            self._reply.merge(message)
         else:
-            known = 0
-            self._reply = Turn(message)
-            self.turns.append(self._reply)
-        for n, call in enumerate(message.calls[: max(0, MAX_CALLS - known)], known):
+            known, self._reply = 0, message
+            self.messages.append(message)
+        for call in self._reply.calls[known:MAX_CALLS]:
             if call.id is not None:
-                waiting = self._waiting.get(call.id)
-                if not waiting or waiting[0][0] is not self._reply:  # Ids get used again.
-                    waiting = self._waiting[call.id] = []
-                waiting.append((self._reply, n))
+                owner, calls = self._unanswered.get(call.id, (None, []))
+                if owner is not self._reply:  # A reply that reuses an id takes it over.
+                    _, calls = self._unanswered[call.id] = self._reply, []
+                calls.append(call)
 
-    def _add_result(self, result: Result) -> None:
-        if result.id in self._waiting:
-            if waiting := self._waiting[result.id]:
-                turn, n = waiting.pop(0)
-                turn.results.setdefault(n, result)
-            return
-        reply = self._reply
-        if reply is None:
-            return
-        if not reply.message.calls and result.id is None:
-            self._take_written_calls(reply)
-        calls = reply.message.calls[:MAX_CALLS]
-        if len(reply.results) == len(calls):
-            return
-        # Without an id on both sides, the tool's name decides, and then the order.
-        free = [
-            n for n, c in enumerate(calls) if n not in reply.results and not (c.id and result.id)
-        ]
-        if free:
-            reply.results[next((n for n in free if calls[n].name == result.name), free[0])] = result
-
-    def _take_written_calls(self, reply: Turn) -> None:
-        """Output has come for a reply without calls, so its text was the action."""
-        message = reply.message
-        action = find_action(message.text)
-        self._actions_unmarked = action is None
-        message.calls = action.calls if action else [Call("action", message.text)]
-        message.texts = [action.thought] if action and action.thought else []
+    def _add_result(self, result: ResultPart) -> None:
+        if result.id in self._unanswered:
+            if calls := self._unanswered[result.id][1]:
+                call = calls.pop(0)
+                call.result = call.result or result
+        elif reply := self._reply:
+            if not reply.calls and result.id is None:
+                # Output has come for a reply without calls, so its text was the action.
+                action = find_action(reply.text)
+                self._text_is_action = action is None
+                reply.calls = action.calls if action else [CallPart("action", reply.text)]
+                reply.texts = [action.thought] if action and action.thought else []
+            # Without an id on both sides, the tool's name decides, and then the order.
+            free = [c for c in reply.calls[:MAX_CALLS] if not (c.result or (c.id and result.id))]
+            if free:
+                next((call for call in free if call.name == result.name), free[0]).result = result
 
     def _add_user(self, message: Message) -> None:
-        texts = [text for text in message.texts if not is_ours(text)]
-        if message.results or self._before.results:
-            # What rides along with results: screenshots, and the harness's tagged notes.
-            texts = [text for text in texts if not (_PLACEHOLDER.fullmatch(text) or tagged(text))]
-        if not texts or (not message.results and is_ours(message.texts[0])):
+        texts = [text for text in message.texts if not is_nudge(text)]
+        if message.results or self._previous.results:
+            # Screenshots and a harness's tagged notes that come with results are not prompts.
+            texts = [t for t in texts if not (_PLACEHOLDER.fullmatch(t) or is_tagged(t))]
+        if not texts or (not message.results and is_nudge(message.texts[0])):
             return
         message.texts = texts
-        if outputs := self._outputs_in(message.text):
+        if self._reply and (outputs := find_outputs(message.text, self._reply)):
             for output in outputs:
-                self._add_result(Result(output))
+                self._add_result(ResultPart(output))
         else:
-            self._reply, self._actions_unmarked = None, False
-            self.turns.append(Turn(message))
-
-    def _outputs_in(self, text: str) -> list[str]:
-        if self._reply is None:
-            return []
-        reply = self._reply.message
-        action = None if reply.calls else find_action(reply.text)
-        outputs = find_outputs(text, after_action=action is not None)
-        return outputs or ([text] if action and action.sure else [])
+            self._reply, self._text_is_action = None, False
+            self.messages.append(message)
 
 
-def tagged(text: str) -> bool:
-    """Whether a text is wrapped in tags, as what a harness adds in the user's name is."""
+def is_tagged(text: str) -> bool:
+    """Whether a text is wrapped in tags, which is how harnesses add notes to user messages."""
     match = _TAG.match(text)
     return match is not None and text.rstrip().endswith(f"</{match[1]}>")
-
-
-def assemble(messages: Iterable[Message], *, strict: bool = True) -> list[Event]:
-    """The events of a whole conversation."""
-    turns = Assembler(messages).turns
-    ids = set()
-    for turn in turns:
-        if turn.message.id in ids:  # Two replies under one id would count as one.
-            turn.message.id = None
-        ids.add(turn.message.id)
-    return [turn.event(strict=strict) for turn in turns]

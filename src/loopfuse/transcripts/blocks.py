@@ -1,19 +1,10 @@
-"""Content blocks, which the providers spell alike and frameworks pass on mixed."""
+"""Content blocks. All providers' types are read together, because frameworks mix them."""
 
 import base64
 from typing import Any
 
-from loopfuse._values import (
-    Fields,
-    as_text,
-    fields,
-    first,
-    flag,
-    items,
-    name_of,
-    placeholder,
-)
-from loopfuse.transcripts.message import Call, Message, Result
+from loopfuse._values import Fields, as_text, fields, first, flag, items, name_of, placeholder
+from loopfuse.transcripts.model import CallPart, Message, ResultPart
 from loopfuse.verdict import MARK
 
 _TEXT = {"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"}
@@ -45,14 +36,14 @@ def _read_block(message: Message, raw: object) -> None:
     if (text := _block_text(raw)) is not None:
         read_content(message, text)
     elif kind in _THOUGHT:
-        message.thoughts += thoughts(block)
+        message.thoughts += reasoning_texts(block)
     elif kind in _CALL:
         arguments = first(block, "input", "args", "arguments")
-        message.calls.append(call(block.get("name"), arguments, block.get("id")))
+        message.calls.append(new_call(block.get("name"), arguments, block.get("id")))
     elif kind.endswith(("tool_result", "tool_call_response")):
         value = result_value(first(block, "content", "response", "result", "output"))
         call_id = name_of(first(block, "tool_use_id", "tool_call_id", "id"))
-        message.results.append(Result(value, call_id, error=flag(block.get("is_error"))))
+        message.results.append(ResultPart(value, call_id, error=flag(block.get("is_error"))))
     elif kind not in _SILENT:
         message.texts.append(as_text(raw))
         if not kind:
@@ -81,14 +72,14 @@ def binary(kind: str, data: object) -> str:
     return placeholder(kind, text.partition(",")[2] if text.startswith("data:") else text)
 
 
-def thoughts(block: Fields) -> list[str]:
+def reasoning_texts(block: Fields) -> list[str]:
     """The visible text of a reasoning block or item."""
     shown = block.get("content") or block.get("summary") or first(block, *_THOUGHT, "text")
     return [text for part in items(shown) or [shown] if (text := _block_text(part))]
 
 
-def call(name: object, arguments: object, call_id: object) -> Call:
-    return Call(name_of(name) or "unknown", arguments, name_of(call_id))
+def new_call(name: object, arguments: object, call_id: object) -> CallPart:
+    return CallPart(name_of(name) or "unknown", arguments, name_of(call_id))
 
 
 def result_value(content: Any) -> Any:
@@ -102,9 +93,9 @@ def result_value(content: Any) -> Any:
     if all(text is None for text in texts):
         return content
     shown = (as_text(block) if t is None else t for block, t in zip(blocks, texts, strict=True))
-    # A result that starts with our mark is a blocked call, which the judge needs to see.
-    return "\n".join(text for n, text in enumerate(shown) if not (n and is_ours(text)))
+    # A result that starts with our mark is a blocked call, which detection needs to see.
+    return "\n".join(text for n, text in enumerate(shown) if not (n and is_nudge(text)))
 
 
-def is_ours(text: str) -> bool:
+def is_nudge(text: str) -> bool:
     return text[:64].lstrip().startswith(MARK)

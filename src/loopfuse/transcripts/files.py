@@ -1,4 +1,4 @@
-"""JSON values out of files, folders and standard input, within the limits."""
+"""Read JSON values from files, folders and standard input, within the limits."""
 
 import codecs
 import gzip
@@ -33,7 +33,7 @@ class Record(NamedTuple):
     line: int
     value: Any = None
     weight: float = 0
-    """Its share of the limits on one document."""
+    """Its size as a fraction of the limits on one document."""
     problem: str | None = None
 
 
@@ -60,7 +60,7 @@ def read_records(path: str | Path) -> Iterator[Record]:
         raise InputError(f"cannot be read: {error.strerror or error}") from None
 
 
-class _Counted(io.RawIOBase):
+class _CountingReader(io.RawIOBase):
     """Counts what is read from a stream, since a pipe cannot tell its position."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -78,8 +78,8 @@ class _Counted(io.RawIOBase):
 
 
 def _lines(file: IO[bytes]) -> Iterator[Line]:
-    """The lines that are not blank. One that is too long comes cut, but still too long."""
-    counted = _Counted(file)
+    """The non-blank lines, numbered. An overlong line is cut off just past the limit."""
+    counted = _CountingReader(file)
     buffered = io.BufferedReader(counted, 1 << 16)
     stream = gzip.GzipFile(fileobj=buffered) if buffered.peek(1)[:1] == b"\x1f" else buffered
     number = expanded = 0
@@ -116,13 +116,13 @@ def _records(lines: Iterator[Line]) -> Iterator[Record]:
 
 
 def _are_whole_lines(lines: list[bytes]) -> bool:
-    """Whether this is JSONL after a bad line: in one document, a comma or bracket would follow."""
+    """Whether these lines are JSONL. Within a document, two whole values never follow directly."""
     whole = [line[:1] in b"[{" and not any(r.problem for r in _parse(0, line)) for line in lines]
     return any(map(all, pairwise([*whole, len(lines) < _LOOK_AHEAD])))
 
 
 def _document(lines: Iterator[Line]) -> bytearray:
-    """Lines joined again, with their numbers as they were."""
+    """Join the lines again, restoring blank ones so that errors name the right line."""
     data, last = bytearray(), None
     for number, line in lines:
         data += b"\n" * (number - last - 1 if last else 0) + line

@@ -1,68 +1,84 @@
-"""Runs out of transcript files, in whatever format they are."""
+"""Read the runs of transcript files, in a given format or the one that is detected."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from loopfuse._values import Fields, fields
 from loopfuse.errors import InputError
-from loopfuse.transcripts import limits, spans
+from loopfuse.transcripts import limits
 from loopfuse.transcripts.assemble import assemble
-from loopfuse.transcripts.dialects import DIALECTS, any_dialect, read_all, read_message
-from loopfuse.transcripts.events import Run
 from loopfuse.transcripts.files import STDIN, Record, find_files, read_records
 from loopfuse.transcripts.formats import (
     atif,
     claude_code,
     codex,
     labelled,
-    mini_swe_agent,
     openinference,
     otel,
+    spans,
     swe_agent,
 )
-from loopfuse.transcripts.message import Conversation
+from loopfuse.transcripts.model import Run
+from loopfuse.transcripts.parse import PARSERS, parse_message, parse_messages
 
-_Matches = Callable[[Fields], bool]
 
-#: Formats in which one JSON value holds a whole run.
-_DOCUMENTS: dict[str, tuple[_Matches, Callable[[Fields], Iterable[Conversation]]]] = {
-    "atif": (atif.matches, atif.read),
-    "swe-agent": (swe_agent.matches, swe_agent.read),
-    "mini-swe-agent": (mini_swe_agent.matches, mini_swe_agent.read),
+@dataclass(frozen=True, slots=True, eq=False)
+class Format:
+    """A transcript format: how the JSON objects of a file become runs."""
+
+    name: str
+    read: Callable[[Any], Iterable[Run]]
+    """Takes one object or, with ``whole_file``, the list of all objects of a file."""
+    whole_file: bool = False
+
+
+#: The formats that are not plain message lists, each with the test that detects it, if any.
+_BUILT_IN: dict[Format, Callable[[Fields], bool] | None] = {
+    Format("atif", atif.read): atif.matches,
+    Format("swe-agent", swe_agent.read): swe_agent.matches,
+    Format("mini-swe-agent", swe_agent.read_mini): swe_agent.matches_mini,
+    Format("claude-code", claude_code.read, whole_file=True): claude_code.matches,
+    Format("codex", codex.read, whole_file=True): codex.matches,
+    Format("spans", partial(spans.read, [openinference.read, otel.read]), True): spans.matches,
+    Format("otel", partial(spans.read, [otel.read]), whole_file=True): None,
+    Format("openinference", partial(spans.read, [openinference.read]), whole_file=True): None,
 }
-#: Formats in which a run is spread over the values of a file.
-_LOGS: dict[str, tuple[_Matches, Callable[[list[Fields]], Iterable[Conversation]]]] = {
-    "claude-code": (claude_code.matches, claude_code.read),
-    "codex": (codex.matches, codex.read),
-    "spans": (spans.matches, partial(spans.read, conventions=[openinference.read, otel.read])),
-    "otel": (spans.matches, partial(spans.read, conventions=[otel.read])),
-    "openinference": (spans.matches, partial(spans.read, conventions=[openinference.read])),
-}
-_MESSAGE_LOG = "messages"
 
-FORMATS = (*DIALECTS, *_DOCUMENTS, *_LOGS)
+FORMATS = (*PARSERS, *(format.name for format in _BUILT_IN))
 
 
 def read_runs(
-    paths: Iterable[str | Path], *, format: str | None = None, labels: bool = True
+    paths: Iterable[str | Path], *, format: str | Format | None = None, labels: bool = True
 ) -> Iterator[Run | InputError]:
     """Stream the runs of files, folders and ``-``. An error is yielded, and the rest is read.
 
     A run with a malformed label comes without it, after an error. With ``labels=False`` no label
     is looked at.
     """
-    format = format and format.lower()
-    if format is not None and format not in FORMATS:
-        raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    format = _find_format(format.lower()) if isinstance(format, str) else format
     return _read_paths([paths] if isinstance(paths, str | Path) else paths, format, labels)
 
 
+def _find_format(name: str) -> str | Format:
+    """A built-in or installed format. The name of a provider stays a name."""
+    if name in FORMATS:
+        return next((format for format in _BUILT_IN if format.name == name), name)
+    from importlib.metadata import entry_points  # Slow to import, and seldom needed.
+
+    plugins = {plugin.name.lower(): plugin for plugin in entry_points(group="loopfuse.formats")}
+    if name not in plugins:
+        raise InputError(f"unknown format {name!r}; choose from {', '.join([*FORMATS, *plugins])}")
+    if not isinstance(format := plugins[name].load(), Format):
+        raise InputError(f"the entry point {plugins[name].value} is not a Format")
+    return format
+
+
 def _read_paths(
-    paths: Iterable[str | Path], format: str | None, labels: bool
+    paths: Iterable[str | Path], format: str | Format | None, labels: bool
 ) -> Iterator[Run | InputError]:
     for path in map(Path, paths):
         is_folder = str(path) != STDIN and path.is_dir()
@@ -70,27 +86,31 @@ def _read_paths(
         if not files:
             yield InputError(f"{path}: holds no .json, .jsonl, .ndjson or .traj file")
         for file in files:
-            yield from _File(file, format, labels).runs()
+            yield from _FileReader(file, format, labels).runs()
 
 
-class _File:
-    def __init__(self, path: Path, format: str | None, labels: bool) -> None:
+class _FileReader:
+    def __init__(self, path: Path, format: str | Format | None, labels: bool) -> None:
         self._path = STDIN if str(path) == STDIN else path
         with suppress(ValueError, OSError):  # So that ids do not depend on how a path is spelt.
             path = path.relative_to(Path.cwd())
         self._name = "stdin" if self._path == STDIN else path.as_posix()
-        self._format = format
-        self._dialect = DIALECTS.get(format or "", any_dialect)
         self._labels = labels
-        self._logs: dict[str, tuple[int, list[Fields]]] = {}
-        self._held = 0.0
-        self._stray: int | None = None
+        self._format = format if isinstance(format, Format) else None
+        self._format_name = format.name if isinstance(format, Format) else format
+        self._parser = PARSERS.get(format) if isinstance(format, str) else None
+        # A provider's messages come either as a list in one object, or one on each line.
+        self._message_list = Format("messages", self._read_messages)
+        self._message_log = Format("messages", self._read_messages, whole_file=True)
+        self._logs: dict[Format, tuple[int, list[Fields]]] = {}
+        self._log_weight = 0.0
+        self._first_unknown_line: int | None = None
 
     def runs(self) -> Iterator[Run | InputError]:
         errors = 0
         try:
             for record in read_records(self._path):
-                for item in self._take(record):
+                for item in self._read_record(record):
                     yield item
                     errors = errors + 1 if isinstance(item, InputError) else 0
                     if errors >= limits.MAX_ERRORS:
@@ -98,106 +118,90 @@ class _File:
         except InputError as error:
             yield InputError(f"{self._name}: {error}")
             return  # A log that was read only in part would pass as a whole run.
-        if self._logs.keys() & _LOGS.keys():
-            self._logs.pop(_MESSAGE_LOG, None)  # Its "system" lines only look like messages.
-        elif self._stray is not None:
-            yield self._error(self._stray, self._no_transcript())
+        if self._logs.keys() - {self._message_log}:
+            self._logs.pop(self._message_log, None)  # A log's "system" lines look like messages.
+        elif self._first_unknown_line is not None:
+            yield InputError(f"{self._name}:{self._first_unknown_line}: {self._no_transcript()}")
         for format, (line, records) in self._logs.items():
-            yield from self._runs(line, "", {}, self._log(format, records))
+            yield from self._read_runs(format, records, f"{self._name}:{line}")
 
-    def _take(self, record: Record) -> Iterator[Run | InputError]:
-        value = record.value
+    def _read_record(self, record: Record) -> Iterator[Run | InputError]:
+        value, place = record.value, f"{self._name}:{record.line}"
         if record.problem:
-            yield self._error(record.line, record.problem)
+            yield InputError(f"{place}: {record.problem}")
         elif not isinstance(value, list):
-            yield from self._take_one(record, "", value)
+            yield from self._read_object(record, fields(value), place)
         elif not value or any(self._is_message(item) for item in value[:3]):
-            yield from self._take_one(record, "", {"messages": value})
+            yield from self._read_object(record, {"messages": value}, place)
         elif not any(isinstance(item, dict | list) for item in value[:3]):
-            yield self._error(record.line, self._no_transcript())
+            yield InputError(f"{place}: {self._no_transcript()}")
         else:
             share = record._replace(weight=record.weight / len(value))
             for number, item in enumerate(value, 1):
-                run = {"messages": item} if isinstance(item, list) else item
-                yield from self._take_one(share, f"#{number}", run)
+                source = {"messages": item} if isinstance(item, list) else fields(item)
+                yield from self._read_object(share, source, f"{place}#{number}")
 
-    def _take_one(self, record: Record, place: str, value: Any) -> Iterator[Run | InputError]:
-        source = fields(value)
-        format = self._format_of(source)
-        if format in _LOGS or format == _MESSAGE_LOG:
-            self._hold(format, record, source)
-        elif format is None and "type" in source and not labelled.holds_messages(source):
-            self._stray = self._stray or record.line  # Logs have bookkeeping lines of many types.
+    def _read_object(
+        self, record: Record, source: Fields, place: str
+    ) -> Iterator[Run | InputError]:
+        format = self._format or self._detect(source)
+        if format is None:
+            self._first_unknown_line = self._first_unknown_line or record.line
+        elif not format.whole_file:
+            yield from self._read_runs(format, source, place)
         else:
-            yield from self._runs(record.line, place, source, self._document(format, source))
+            log = self._logs.setdefault(format, (record.line, []))[1]
+            log.append(source)
+            self._log_weight += record.weight
+            limits.check_log(log, self._log_weight)
 
-    def _hold(self, format: str, record: Record, source: Fields) -> None:
-        held = self._logs.setdefault(format, (record.line, []))[1]
-        held.append(source)
-        limits.few_enough(held)
-        self._held += record.weight
-        if self._held > limits.LOG_FACTOR:
-            size = limits.LOG_FACTOR * limits.MAX_BYTES // limits.MIB
-            values = limits.LOG_FACTOR * limits.MAX_VALUES
-            raise InputError(f"over {size} MiB or {values:,} values, the limit for a log")
-
-    def _format_of(self, source: Fields) -> str | None:
-        if self._format not in DIALECTS and self._format is not None:
-            return self._format
-        if self._format is None:
-            for name, (matches, _) in (_DOCUMENTS | _LOGS).items():
-                if matches(source):
-                    return name
-        return _MESSAGE_LOG if self._is_message(source) else None
+    def _detect(self, source: Fields) -> Format | None:
+        """The format of an object, or None for what may be one of a log's bookkeeping lines."""
+        for format, matches in () if self._parser else _BUILT_IN.items():
+            if matches and matches(source):
+                return format
+        if self._is_message(source):
+            return self._message_log
+        return self._message_list if "type" not in source or labelled.has_messages(source) else None
 
     def _is_message(self, value: object) -> bool:
         source = fields(value)
-        if "messages" in source or "message" in source:
+        is_users_format = self._format and self._format not in _BUILT_IN
+        if is_users_format or "messages" in source or "message" in source:
             return False
-        return "role" in source or read_message(source, self._dialect) is not None
+        return "role" in source or parse_message(source, self._parser) is not None
 
-    def _document(self, format: str | None, source: Fields) -> Iterator[Conversation]:
-        if format is not None:
-            yield from _DOCUMENTS[format][1](source)
-        elif (messages := labelled.find_messages(source)) is not None:
-            yield None, read_all(messages, self._dialect)
-        else:
+    def _read_messages(self, source: Fields | list[Fields]) -> Iterator[Run]:
+        messages = source if isinstance(source, list) else labelled.find_messages(source)
+        if messages is None:
             raise InputError(self._no_transcript())
+        yield Run("", assemble(parse_messages(messages, self._parser)))
 
-    def _log(self, format: str, records: list[Fields]) -> Iterator[Conversation]:
-        if format == _MESSAGE_LOG:
-            yield None, read_all(records, self._dialect)
-        else:
-            yield from _LOGS[format][1](records)
-
-    def _runs(
-        self, line: int, place: str, source: Fields, conversations: Iterator[Conversation]
-    ) -> Iterator[Run | InputError]:
+    def _read_runs(self, format: Format, source: object, place: str) -> Iterator[Run | InputError]:
+        # In our formats, the keys of the labelled format describe the object's first run.
+        about = fields(source) if format in _BUILT_IN or format is self._message_list else {}
         found = 0
         try:
-            for own_id, messages in conversations:
-                run = Run(own_id or f"{self._name}:{line}{place}", assemble(messages))
-                if not run.steps:
-                    continue
-                found += 1
-                if found > 1:  # A sub-agent, or another session of a log.
-                    yield run if own_id else replace(run, id=f"{run.id}/{found}")
-                    continue
-                run = labelled.described(run, source)
+            for found, run in enumerate((run for run in format.read(source) if run.steps), 1):
+                default_id = place if found == 1 else f"{place}/{found}"
+                unlabelled = labelled.with_metadata(run, about, default_id)
                 try:
-                    yield labelled.with_label(run, source) if self._labels else run
+                    label = about.get("label", run.label) if self._labels else None
+                    yield labelled.with_label(unlabelled, label)
                 except InputError as error:
-                    yield self._error(line, str(error), place)
-                    yield run
+                    yield InputError(f"{place}: {error}")
+                    yield unlabelled
+                about = {}
             if not found:
-                what = f"read as {self._format}, it " if self._format else ""
+                what = f"read as {self._format_name}, it " if self._format_name else ""
                 raise InputError(f"{what}has no steps: there is no model reply in it")
         except InputError as error:
-            yield self._error(line, str(error), place)
+            yield InputError(f"{place}: {error}")
+        except Exception as error:  # A user's format may raise anything on an unexpected object.
+            yield InputError(f"{place}: the format {format.name} raised {error!r:.200}")
 
     def _no_transcript(self) -> str:
-        kind = f"in the format {self._format}" if self._format else "in any known format"
-        return f'not a transcript {kind}; expected a list of messages, or an object with "messages"'
-
-    def _error(self, line: int, cause: str, place: str = "") -> InputError:
-        return InputError(f"{self._name}:{line}{place}: {cause}")
+        kind = f"the format {self._format_name}" if self._format_name else "any known format"
+        return (
+            f'not a transcript in {kind}; expected a list of messages, or an object with "messages"'
+        )

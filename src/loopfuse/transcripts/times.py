@@ -1,4 +1,4 @@
-"""Timestamps, however they are spelt."""
+"""Parse timestamps in any common notation, and refuse ambiguous ones."""
 
 import re
 import warnings
@@ -15,7 +15,7 @@ _YEAR_FIRST = re.compile(r"\d{4}")
 def read_time(value: object, *, strict: bool = True) -> float | None:
     """Seconds since the epoch. A time without a zone is UTC.
 
-    A live agent must go on, so unless ``strict``, a time that cannot be read is unknown.
+    An unreadable time raises `InputError` if ``strict``, and is None otherwise.
     """
     if value is None or value == "":
         return None

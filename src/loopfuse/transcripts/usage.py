@@ -45,7 +45,13 @@ def read_usage(source: object) -> Usage | None:
     cache = fields(details) or usage
     read = read or _count(first(cache, *_CACHE_READ))
     written = written or sum(_count(cache[key]) for key in _CACHE_WRITE if key in cache)
-    return _usage(sent, _count(received), read, written, usage.get("estimated") is True)
+    return Usage(
+        input_tokens=max(sent, read + written),
+        output_tokens=_count(received),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        estimated=usage.get("estimated") is True,
+    )
 
 
 def _gemini(usage: Fields) -> Usage | None:
@@ -55,24 +61,14 @@ def _gemini(usage: Fields) -> Usage | None:
     sent = count("prompt", "prompt") + count("tool_use_prompt", "toolUsePrompt")
     received = count("candidates", "candidates") + count("thoughts", "thoughts")
     cached = count("cached_content", "cachedContent")
-    return _usage(sent, received, cached, 0, False) if sent or received else None
-
-
-def _usage(sent: int, received: int, read: int, written: int, estimated: bool) -> Usage:
-    return Usage(
-        input_tokens=max(sent, read + written),
-        output_tokens=received,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        estimated=estimated,
-    )
+    if not (sent or received):
+        return None
+    return Usage(input_tokens=max(sent, cached), output_tokens=received, cache_read_tokens=cached)
 
 
 def _count(value: Any) -> int:
-    if value is None:
-        return 0
     try:
-        count = int(value)
+        count = 0 if value is None else int(value)
     except (TypeError, ValueError, OverflowError):
         return 0
     return count if 0 < count < 1 << 53 else 0

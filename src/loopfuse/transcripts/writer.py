@@ -7,12 +7,12 @@ from typing import Any
 
 from loopfuse._values import json_safe, parsed
 from loopfuse.step import Step, ToolCall
-from loopfuse.transcripts.events import Event, Prompt
+from loopfuse.transcripts.model import Event, Prompt
 from loopfuse.transcripts.times import LATEST
 
 
 def to_messages(events: Iterable[Event]) -> list[dict[str, Any]]:
-    """Chat messages with time, usage, model and error flags, safe for any JSON writer."""
+    """ModelRequest messages with time, usage, model and error flags, safe for any JSON writer."""
     messages = []
     for number, event in enumerate(events, 1):
         common = {"timestamp": _timestamp(event.time), "name": event.speaker}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from loopfuse.errors import InputError
 from loopfuse.scan.cells import id_cell
-from loopfuse.transcripts import Label, Run, read_runs
+from loopfuse.transcripts import Format, Label, Run, read_runs
 from loopfuse.tuning.figures import is_scored
 from loopfuse.tuning.labels import read_labels, some
 
@@ -50,7 +50,7 @@ class Dataset:
         return Dataset(runs, (*self.notes, note) if left else self.notes)
 
 
-def load(inputs: Inputs, labels: str | Path | None, format: str | None) -> Dataset:
+def load(inputs: Inputs, labels: str | Path | None, format: str | Format | None) -> Dataset:
     """Read everything, or raise: figures on part of the data would pass for the whole."""
     sheet = None if labels is None else read_labels(labels)
     runs: list[Run] = []

@@ -10,7 +10,7 @@ from typing import Any
 
 from loopfuse.config import Config
 from loopfuse.scan import Scanned, scan_runs
-from loopfuse.transcripts import Run
+from loopfuse.transcripts import Format, Run
 from loopfuse.tuning.dataset import Inputs, Progress, load, or_raise
 from loopfuse.tuning.figures import Figures, figures, hits_of, is_healthy, is_loop, looping_steps
 
@@ -82,7 +82,7 @@ def evaluate(
     *,
     labels: str | Path | None = None,
     assume_healthy: bool = False,
-    format: str | None = None,
+    format: str | Format | None = None,
     jobs: int = 1,
     progress: Progress = iter,
 ) -> Evaluation:

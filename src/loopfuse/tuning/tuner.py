@@ -10,7 +10,7 @@ from loopfuse.config import Config, Loops
 from loopfuse.detector import Detector
 from loopfuse.errors import InputError
 from loopfuse.scan.workers import map_runs
-from loopfuse.transcripts import Run
+from loopfuse.transcripts import Format, Run
 from loopfuse.tuning import advice
 from loopfuse.tuning.dataset import Inputs, Progress, load, or_raise
 from loopfuse.tuning.evaluation import evaluate
@@ -96,7 +96,7 @@ def tune(
     max_false_stops: float | str | None = None,
     labels: str | Path | None = None,
     assume_healthy: bool = False,
-    format: str | None = None,
+    format: str | Format | None = None,
     seed: int = 0,
     jobs: int = 1,
     progress: Progress = iter,

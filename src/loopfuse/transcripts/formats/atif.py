@@ -4,26 +4,27 @@ from collections.abc import Iterator
 
 from loopfuse._values import Fields, as_text, fields, first, flag, items, name_of
 from loopfuse.errors import InputError
-from loopfuse.transcripts.blocks import call, read_content, result_value
-from loopfuse.transcripts.limits import few_enough
-from loopfuse.transcripts.message import Conversation, Message, Result, start
+from loopfuse.transcripts.assemble import assemble
+from loopfuse.transcripts.blocks import new_call, read_content, result_value
+from loopfuse.transcripts.limits import check_length
+from loopfuse.transcripts.model import Message, ResultPart, Run, new_message
 
 
 def matches(record: Fields) -> bool:
     return (name_of(record.get("schema_version")) or "").upper().startswith("ATIF")
 
 
-def read(trajectory: Fields) -> Iterator[Conversation]:
+def read(trajectory: Fields) -> Iterator[Run]:
     model = name_of(fields(trajectory.get("agent")).get("model_name"))
-    steps = map(fields, few_enough(items(trajectory.get("steps"))))
+    steps = map(fields, check_length(items(trajectory.get("steps"))))
     messages = [_step(step, model) for step in steps if not step.get("is_copied_context")]
-    yield name_of(first(trajectory, "trajectory_id", "session_id")), messages
+    yield Run(name_of(first(trajectory, "trajectory_id", "session_id")) or "", assemble(messages))
     for inner in items(trajectory.get("subagent_trajectories")):
         yield from read(fields(inner))
 
 
 def _step(step: Fields, model: str | None) -> Message:
-    message = start(step.get("source"))
+    message = new_message(step.get("source"))
     if message is None:
         raise InputError('the "source" of every step must be "system", "user" or "agent"')
     message.time = step.get("timestamp")
@@ -37,11 +38,11 @@ def _step(step: Fields, model: str | None) -> Message:
     written = fields(metrics.get("extra")).get("cache_creation_input_tokens")
     message.usage = {**metrics, "cache_write_tokens": written}
     message.calls = [
-        call(made.get("function_name"), made.get("arguments"), made.get("tool_call_id"))
+        new_call(made.get("function_name"), made.get("arguments"), made.get("tool_call_id"))
         for made in map(fields, items(step.get("tool_calls")))
     ]
     message.results = [
-        Result(
+        ResultPart(
             result_value(result.get("content")),
             name_of(result.get("source_call_id")),
             error=flag(first(fields(result.get("extra")), "tool_result_is_error", "is_error")),

@@ -1,14 +1,15 @@
 """OpenAI chat and Anthropic messages: a role, with text or blocks."""
 
 from loopfuse._values import Fields, fields, first, flag, items, name_of
-from loopfuse.transcripts.blocks import call, read_content, result_value
-from loopfuse.transcripts.message import Call, Message, Result, start
+from loopfuse.transcripts.blocks import new_call, read_content, result_value
+from loopfuse.transcripts.model import CallPart, Message, ResultPart, new_message
 
 
 def read(source: Fields) -> Message | None:
     if choices := items(source.get("choices")):
-        return _read_completion(source, fields(fields(choices[0]).get("message")))
-    message = start(source.get("role"))
+        envelope = {key: source.get(key) for key in ("id", "usage", "model")}
+        source = {**fields(fields(choices[0]).get("message")), **envelope}
+    message = new_message(source.get("role"))
     if message is None:
         return None
     message.speaker = name_of(source.get("name"))
@@ -21,11 +22,11 @@ def read(source: Fields) -> Message | None:
     return message
 
 
-def read_call(raw: object) -> Call:
+def read_call(raw: object) -> CallPart:
     source = fields(raw)
     function = fields(first(source, "function", "custom")) or source
     arguments = first(function, "arguments", "args", "input")
-    return call(function.get("name"), arguments, source.get("id"))
+    return new_call(function.get("name"), arguments, source.get("id"))
 
 
 def _read_reply(message: Message, source: Fields) -> None:
@@ -43,16 +44,11 @@ def _read_reply(message: Message, source: Fields) -> None:
         message.calls = [read_call(legacy)]
 
 
-def _read_result(source: Fields) -> Result:
+def _read_result(source: Fields) -> ResultPart:
     error = source.get("error")
-    return Result(
+    return ResultPart(
         result_value(source.get("content")),
         name_of(source.get("tool_call_id")),
         name_of(source.get("name")),
         error if isinstance(error, str) and error else flag(source.get("is_error")),
     )
-
-
-def _read_completion(completion: Fields, reply: Fields) -> Message | None:
-    envelope = {key: completion.get(key) for key in ("id", "usage", "model")}
-    return read({**reply, **envelope, "choices": None})

@@ -1,10 +1,13 @@
 """Claude Code logs: one line for each block of a reply, with sub-agents' lines among them."""
 
-from loopfuse._values import Fields, fields, first, name_of
-from loopfuse.transcripts.dialects import read_or_refuse
-from loopfuse.transcripts.message import Conversation, Message
+from collections.abc import Iterator
 
-_NOT_SAID = ("isMeta", "isCompactSummary", "isApiErrorMessage")
+from loopfuse._values import Fields, fields, first, name_of
+from loopfuse.transcripts.assemble import assemble
+from loopfuse.transcripts.model import Message, Run
+from loopfuse.transcripts.parse import parse_messages
+
+_META_FLAGS = ("isMeta", "isCompactSummary", "isApiErrorMessage")
 _NOTES = ("<local-command-", "<system-reminder>", "<task-notification>")
 
 
@@ -12,37 +15,36 @@ def matches(record: Fields) -> bool:
     return record.get("type") in ("user", "assistant") and "role" in fields(record.get("message"))
 
 
-def read(records: list[Fields]) -> list[Conversation]:
-    threads: dict[str | None, list[Fields]] = {}
-    written = set()
+def read(records: list[Fields]) -> Iterator[Run]:
+    threads: dict[str, list[Fields]] = {}
+    seen = set()
     session = None
     for record in filter(matches, records):
         uuid = name_of(record.get("uuid"))
-        is_made_up = fields(record["message"]).get("model") == "<synthetic>"
-        if uuid in written or is_made_up or any(record.get(key) for key in _NOT_SAID):
+        is_synthetic = fields(record["message"]).get("model") == "<synthetic>"
+        if uuid in seen or is_synthetic or any(record.get(key) for key in _META_FLAGS):
             continue
         if uuid:
-            written.add(uuid)
+            seen.add(uuid)
         session = name_of(first(record, "sessionId", "session_id")) or session
         agent = name_of(record.get("parent_tool_use_id"))
         if record.get("isSidechain"):
             agent = name_of(record.get("agentId")) or "sidechain"
-        name = "/".join(filter(None, (session, agent))) or None
+        name = "/".join(filter(None, (session, agent)))
         threads.setdefault(name, []).append(record)
-    return [(name, _thread(lines)) for name, lines in threads.items()]
+    return (Run(name, assemble(_thread(lines))) for name, lines in threads.items())
 
 
 def _thread(records: list[Fields]) -> list[Message]:
-    """In the order of the file: parallel results fork the chain of parents."""
+    """Follow the order of the file, not ``parentUuid``, whose chain forks at parallel results."""
     messages = []
     reply, request = Message("other"), None
-    for record in records:
-        message = read_or_refuse(record["message"])
+    for record, message in zip(records, parse_messages(r["message"] for r in records), strict=True):
         message.time = record.get("timestamp")
         if message.role != "reply":
             message.texts = [text for text in message.texts if not text.startswith(_NOTES)]
         elif message.id and (message.id, record.get("requestId")) == (reply.id, request):
-            reply.absorb(message)
+            reply.merge(message)
             continue
         else:
             reply, request = message, record.get("requestId")

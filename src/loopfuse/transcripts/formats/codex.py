@@ -3,9 +3,9 @@
 import re
 
 from loopfuse._values import Fields, fields, name_of, parsed
-from loopfuse.transcripts.assemble import tagged
+from loopfuse.transcripts.assemble import assemble, is_tagged
 from loopfuse.transcripts.formats import responses
-from loopfuse.transcripts.message import Conversation, Message, Result
+from loopfuse.transcripts.model import Message, ResultPart, Run
 
 _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 _HEADER = re.compile(r"(?:Chunk ID|Wall time|Exit code): .*\n(?:.*\n){0,5}?Output:(?:\n|$)")
@@ -17,7 +17,7 @@ def matches(record: Fields) -> bool:
     return record.get("type") in _TYPES and "payload" in record
 
 
-def read(records: list[Fields]) -> list[Conversation]:
+def read(records: list[Fields]) -> list[Run]:
     messages: list[Message] = []
     session = model = total = early_usage = None
     reply = None
@@ -38,27 +38,27 @@ def read(records: list[Fields]) -> list[Conversation]:
                     early_usage = info.get("last_token_usage")
         elif record["type"] == "response_item" and (message := _item(payload)):
             message.time = record.get("timestamp")
-            if reply and reply is messages[-1] and message.joins(reply):
-                reply.absorb(message)
+            if reply and reply is messages[-1] and message.continues(reply):
+                reply.merge(message)
                 continue
             if message.role == "reply":
                 reply = message
                 reply.model, reply.usage, early_usage = model, early_usage, None
             messages.append(message)
-    return [(session, messages)]
+    return [Run(session or "", assemble(messages))]
 
 
 def _item(payload: Fields) -> Message | None:
     message = responses.read(payload)
     if message and message.role == "user":
         context = "# AGENTS.md instructions"
-        message.texts = [t for t in message.texts if not (tagged(t) or t.startswith(context))]
+        message.texts = [t for t in message.texts if not (is_tagged(t) or t.startswith(context))]
     for result in message.results if message else ():
         _unwrap(result)
     return message
 
 
-def _unwrap(result: Result) -> None:
+def _unwrap(result: ResultPart) -> None:
     """Strip what changes on every run of a command, and keep whether it failed."""
     text = result.value
     if not isinstance(text, str):

@@ -1,8 +1,8 @@
 """Gemini contents: parts, in camel or snake case, whose calls may have no ids."""
 
 from loopfuse._values import Fields, as_text, fields, first, items, name_of
-from loopfuse.transcripts.blocks import binary, call, read_content
-from loopfuse.transcripts.message import Message, Result, start
+from loopfuse.transcripts.blocks import binary, new_call, read_content
+from loopfuse.transcripts.model import Message, ResultPart, new_message
 
 
 def read(source: Fields) -> Message | None:
@@ -10,7 +10,7 @@ def read(source: Fields) -> Message | None:
     content = fields(fields(candidates[0]).get("content")) if candidates else source
     if not candidates and ("parts" not in content or "kind" in content):
         return None
-    message = start("model" if candidates else content.get("role") or "user")
+    message = new_message("model" if candidates else content.get("role") or "user")
     if message is None:
         return None
     parts = content.get("parts")
@@ -25,13 +25,13 @@ def read(source: Fields) -> Message | None:
 def _read_part(message: Message, raw: object) -> None:
     part = fields(raw)
     if made := fields(first(part, "functionCall", "function_call")):
-        message.calls.append(call(made.get("name"), made.get("args"), made.get("id")))
+        message.calls.append(new_call(made.get("name"), made.get("args"), made.get("id")))
     elif answer := fields(first(part, "functionResponse", "function_response")):
         message.results.append(_read_result(answer))
     elif code := fields(first(part, "executableCode", "executable_code")):
-        message.calls.append(call("code_execution", {"code": code.get("code")}, None))
+        message.calls.append(new_call("code_execution", {"code": code.get("code")}, None))
     elif ran := fields(first(part, "codeExecutionResult", "code_execution_result")):
-        message.results.append(Result(ran.get("output") or "", name="code_execution"))
+        message.results.append(ResultPart(ran.get("output") or "", name="code_execution"))
     elif media := _media(part):
         message.texts.append(media)
     elif not part or "type" in part:  # Bare text, or the typed parts of OpenTelemetry.
@@ -49,7 +49,7 @@ def _media(part: Fields) -> str | None:
     return binary(kind if kind in ("image", "audio") else "file", data)
 
 
-def _read_result(answer: Fields) -> Result:
+def _read_result(answer: Fields) -> ResultPart:
     value = answer.get("response")
     keys = fields(value)
     # A response must be an object, so plain output comes wrapped in one of these keys.
@@ -59,4 +59,4 @@ def _read_result(answer: Fields) -> Result:
         value = "\n".join([as_text(value), *media] if value else media)
     failed = True if keys.get("error") else None
     call_id, name = name_of(answer.get("id")), name_of(answer.get("name"))
-    return Result("" if value is None else value, call_id, name, failed)
+    return ResultPart("" if value is None else value, call_id, name, failed)

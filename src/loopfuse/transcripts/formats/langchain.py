@@ -2,7 +2,7 @@
 
 from loopfuse._values import Fields, fields, first, items, name_of
 from loopfuse.transcripts.formats import chat
-from loopfuse.transcripts.message import Message
+from loopfuse.transcripts.model import Message
 
 _TYPES = {"human", "ai", "tool", "function", "system", "chat", "remove"}
 

@@ -3,18 +3,16 @@
 from typing import Any
 
 from loopfuse._values import Fields, first
-from loopfuse.transcripts.blocks import call, result_value
-from loopfuse.transcripts.dialects import read_all
-from loopfuse.transcripts.spans import Chat, ToolUse, one_reply
+from loopfuse.transcripts.formats.spans import ModelRequest, tool_span
+from loopfuse.transcripts.model import CallPart, merged_reply
+from loopfuse.transcripts.parse import parse_messages
 
 
-def read(span: Fields) -> Chat | ToolUse | None:
+def read(span: Fields) -> ModelRequest | CallPart | None:
     kind = str(span.get("openinference.span.kind")).upper()
     if kind == "TOOL":
-        call_id = first(span, "tool.id", "tool_call.id")
-        output = span.get("output.value")
-        made = call(span.get("tool.name"), span.get("input.value"), call_id)
-        return ToolUse(made, None if output is None else result_value(output))
+        name, call_id = span.get("tool.name"), first(span, "tool.id", "tool_call.id")
+        return tool_span(name, span.get("input.value"), call_id, span.get("output.value"))
     if kind != "LLM":
         return None
     usage = {
@@ -23,9 +21,12 @@ def read(span: Fields) -> Chat | ToolUse | None:
         "cache_read_tokens": span.get("llm.token_count.prompt_details.cache_read"),
         "cache_write_tokens": span.get("llm.token_count.prompt_details.cache_write"),
     }
-    inputs = read_all(_message(m, "user") for m in _listed(span, "llm.input_messages."))
-    outputs = read_all(_message(m, "assistant") for m in _listed(span, "llm.output_messages."))
-    return Chat(inputs, one_reply(outputs, usage, span.get("llm.model_name"), None))
+    inputs = parse_messages(_message(m, "user") for m in _listed(span, "llm.input_messages."))
+    outputs = parse_messages(
+        _message(m, "assistant") for m in _listed(span, "llm.output_messages.")
+    )
+    reply = merged_reply(outputs, usage, span.get("llm.model_name"), None)
+    return ModelRequest(inputs, reply if outputs else None)
 
 
 def _listed(source: Fields, prefix: str) -> list[dict[str, Any]]:

@@ -2,21 +2,21 @@
 
 from loopfuse._values import Fields, fields, first, items, parsed
 from loopfuse.errors import InputError
-from loopfuse.transcripts.blocks import call, read_content, result_value
-from loopfuse.transcripts.dialects import read_all
-from loopfuse.transcripts.message import Message
-from loopfuse.transcripts.spans import Chat, ToolUse, one_reply
+from loopfuse.transcripts.blocks import new_call, read_content
+from loopfuse.transcripts.formats.spans import ModelRequest, tool_span
+from loopfuse.transcripts.model import CallPart, Message, merged_reply
+from loopfuse.transcripts.parse import parse_messages
 
 _CHATS = ("chat", "generate_content", "text_completion", "call_llm")
 
 
-def read(span: Fields) -> Chat | ToolUse | None:
+def read(span: Fields) -> ModelRequest | CallPart | None:
     operation = span.get("gen_ai.operation.name")
     if operation == "execute_tool":
         arguments = first(span, "gen_ai.tool.call.arguments", "gen_ai.tool.args")
-        made = call(span.get("gen_ai.tool.name"), arguments, span.get("gen_ai.tool.call.id"))
         output = first(span, "gen_ai.tool.call.result", "gen_ai.output")
-        return ToolUse(made, None if output is None else result_value(output))
+        name, call_id = span.get("gen_ai.tool.name"), span.get("gen_ai.tool.call.id")
+        return tool_span(name, arguments, call_id, output)
     if operation not in _CHATS and (operation or "gen_ai.output.messages" not in span):
         return None
     usage = {
@@ -30,15 +30,15 @@ def read(span: Fields) -> Chat | ToolUse | None:
     # Each output message is one choice, and an agent goes on with the first.
     outputs = _messages(span, "gen_ai.output.messages")[:1] or _plain_output(span)
     model = first(span, "gen_ai.response.model", "gen_ai.request.model")
-    reply = one_reply(outputs, usage, model, span.get("gen_ai.response.id"))
-    return Chat(_messages(span, "gen_ai.input.messages"), reply)
+    reply = merged_reply(outputs, usage, model, span.get("gen_ai.response.id"))
+    return ModelRequest(_messages(span, "gen_ai.input.messages"), reply if outputs else None)
 
 
 def _messages(span: Fields, key: str) -> list[Message]:
     messages = parsed(span.get(key) or [])
     if not isinstance(messages, list):
         raise InputError(f"{key} is not a JSON list; the exporter may have cut it short")
-    return read_all(messages)
+    return parse_messages(messages)
 
 
 def _plain_output(span: Fields) -> list[Message]:
@@ -46,7 +46,9 @@ def _plain_output(span: Fields) -> list[Message]:
         return []
     output = span["gen_ai.output"]
     made = [fields(item) for item in items(parsed(output)) if "tool.name" in fields(item)]
-    reply = Message("reply", calls=[call(c["tool.name"], c.get("tool.args"), None) for c in made])
+    reply = Message(
+        "reply", calls=[new_call(c["tool.name"], c.get("tool.args"), None) for c in made]
+    )
     if not made:
         read_content(reply, output)
     return [reply]

@@ -1,36 +1,30 @@
-"""Traces to conversations: what OpenTelemetry GenAI and OpenInference spans have in common."""
+"""Read runs from traces: what OpenTelemetry GenAI and OpenInference spans have in common."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from loopfuse._values import Fields, fields, first, items, name_of, parsed
 from loopfuse.errors import InputError
-from loopfuse.transcripts.limits import MAX_CALLS, MAX_DEPTH, few_enough
-from loopfuse.transcripts.message import Call, Conversation, Message, Result
+from loopfuse.transcripts.assemble import assemble
+from loopfuse.transcripts.blocks import new_call, result_value
+from loopfuse.transcripts.limits import MAX_CALLS, MAX_DEPTH, check_length
+from loopfuse.transcripts.model import CallPart, Message, ResultPart, Run
 from loopfuse.transcripts.times import read_time
 
 _SPAN_KEYS = ("context", "traceId", "trace_id", "start_time")
 
 
 @dataclass(slots=True)
-class Chat:
+class ModelRequest:
     """What a span says of one request to a model."""
 
     inputs: list[Message]
     reply: Message | None
 
 
-@dataclass(slots=True)
-class ToolUse:
-    """What a span says of one use of a tool."""
-
-    call: Call
-    output: Any
-    failed: bool = False
-
-
-Convention = Callable[[Fields], Chat | ToolUse | None]
+#: Reads a span's attributes as a model request, or as a tool call with its result.
+Convention = Callable[[Fields], ModelRequest | CallPart | None]
 
 
 @dataclass(slots=True)
@@ -40,7 +34,7 @@ class _Span:
     parent: str | None
     start: float
     end: float | None
-    work: Chat | ToolUse | None
+    work: ModelRequest | CallPart | None
 
 
 def matches(record: Fields) -> bool:
@@ -53,7 +47,7 @@ def _is_span(record: Fields) -> bool:
     return "attributes" in record and any(key in record for key in _SPAN_KEYS)
 
 
-def read(records: list[Fields], conventions: Sequence[Convention]) -> Iterator[Conversation]:
+def read(conventions: Sequence[Convention], records: list[Fields]) -> Iterator[Run]:
     spans: dict[tuple[str, str | int | None], _Span] = {}
     sessions: dict[str, str] = {}
     for number, source in enumerate(span for record in records for span in _sources(record)):
@@ -68,16 +62,16 @@ def read(records: list[Fields], conventions: Sequence[Convention]) -> Iterator[C
         if span.work is None:
             continue
         name = sessions.get(span.trace, span.trace)
-        outer = _working_ancestor(span, spans)
-        if outer and isinstance(outer.work, ToolUse):  # An agent that was called as a tool.
+        outer = _enclosing_work(span, spans)
+        if outer and isinstance(outer.work, CallPart):  # An agent that was called as a tool.
             name = f"{name}/{outer.id}"
-        elif outer and isinstance(span.work, Chat):  # A framework and its SDK traced one request.
-            continue
+        elif outer and isinstance(span.work, ModelRequest):
+            continue  # A framework and its SDK traced the same request.
         threads.setdefault(name, []).append(span)
-    conversations = [(name or None, _thread(thread)) for name, thread in threads.items()]
-    if not any(message.role == "reply" for _, thread in conversations for message in thread):
+    conversations = {name: _thread(thread) for name, thread in threads.items()}
+    if not any(message.role == "reply" for thread in conversations.values() for message in thread):
         raise InputError("the spans hold no model replies; switch on the capture of their content")
-    yield from conversations
+    return (Run(name, assemble(messages)) for name, messages in conversations.items())
 
 
 def _sources(record: Fields) -> Iterator[Fields]:
@@ -86,7 +80,7 @@ def _sources(record: Fields) -> Iterator[Fields]:
         yield record
         return
     keys = ("resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "spans")
-    for inner in few_enough(items(first(record, *keys))):
+    for inner in check_length(items(first(record, *keys))):
         yield from _sources(fields(inner))
 
 
@@ -108,12 +102,12 @@ def _span(source: Fields, attributes: Fields, conventions: Sequence[Convention])
     context = fields(source.get("context")) or source
     parent = first(source, "parentSpanId", "parent_span_id", "parent_id")
     work = next(filter(None, (convention(attributes) for convention in conventions)), None)
-    if isinstance(work, ToolUse):
+    if isinstance(work, CallPart):
         status = fields(source.get("status"))
         code = str(first(status, "status_code", "code") or source.get("status_code")).lower()
-        work.failed = code == "2" or code.endswith("error") or "error.type" in attributes
-        if work.failed and work.output is None:
-            work.output = first(status, "description", "message") or ""
+        if code == "2" or code.endswith("error") or "error.type" in attributes:
+            work.result = work.result or ResultPart(first(status, "description", "message") or "")
+            work.result.error = True
     return _Span(
         _id(first(context, "traceId", "trace_id")) or "",
         _id(first(context, "spanId", "span_id")),
@@ -128,15 +122,13 @@ def _id(value: object) -> str | None:
     return f"{value:x}" if isinstance(value, int) else name_of(value)
 
 
-def _working_ancestor(
-    span: _Span, spans: dict[tuple[str, str | int | None], _Span]
-) -> _Span | None:
-    """The nearest span above that is a tool's, or a request with a reply."""
+def _enclosing_work(span: _Span, spans: dict[tuple[str, str | int | None], _Span]) -> _Span | None:
+    """The nearest ancestor that is a tool call, or a request with a reply."""
     for _ in range(MAX_DEPTH):
         parent = spans.get((span.trace, span.parent))
         if (
             parent is None
-            or isinstance(parent.work, ToolUse)
+            or isinstance(parent.work, CallPart)
             or (parent.work and parent.work.reply)
         ):
             return parent
@@ -147,18 +139,19 @@ def _working_ancestor(
 def _thread(spans: list[_Span]) -> list[Message]:
     """Each request repeats the history, so only what follows its last reply is new."""
     messages: list[Message] = []
-    calls: list[Call] = []
-    uses: dict[int, ToolUse] = {}
+    calls: list[CallPart] = []
+    traced: dict[int, ResultPart] = {}
     opening: list[str] | None = None
     for span in spans:
         work = span.work
-        if isinstance(work, ToolUse):
-            if (index := _call_of(work, calls, uses)) is not None:
-                uses[index] = work
-            elif not calls and (work.call.arguments is not None or work.output is not None):
-                result = Result(work.output or "", work.call.id, error=work.failed or None)
+        if isinstance(work, CallPart):
+            result = work.result or ResultPart("")
+            if (index := _call_of(work, calls, traced)) is not None:
+                traced[index] = replace(result, id=calls[index].id, name=calls[index].name)
+            elif not calls and (work.arguments is not None or work.result):
+                work.result = replace(result, value=result.value or "", id=work.id)
                 messages.append(
-                    Message("reply", calls=[work.call], results=[result], time=span.end)
+                    Message("reply", calls=[work], results=[work.result], time=span.end)
                 )
         elif work and work.reply:
             replies = [n for n, message in enumerate(work.inputs) if message.role == "reply"]
@@ -166,48 +159,39 @@ def _thread(spans: list[_Span]) -> list[Message]:
             if opening is None and not any(m.role == "user" and m.texts for m in new):
                 new = [m for m in work.inputs if m.role == "user" and m.texts][-1:]
             texts = [message.text for message in new if message.role == "user"]
-            if not replies and texts == opening:  # The same request again: nobody spoke.
+            if not replies and texts == opening:  # The same request again: it is no new prompt.
                 new = [message for message in new if message.results]
             opening = texts if opening is None or not replies else opening
-            messages += _with_results(new, calls, uses)
+            messages += _with_results(new, traced)
             for message in new:
                 message.time = span.start or None
             work.reply.time = span.end
             messages.append(work.reply)
-            calls, uses = work.reply.calls[:MAX_CALLS], {}
-    return messages + _with_results([], calls, uses)
+            calls, traced = work.reply.calls[:MAX_CALLS], {}
+    return messages + _with_results([], traced)
 
 
-def _call_of(use: ToolUse, calls: list[Call], taken: dict[int, ToolUse]) -> int | None:
+def _call_of(use: CallPart, calls: list[CallPart], taken: dict[int, ResultPart]) -> int | None:
     """Which call a tool's span answers: by id, else by name and, if they agree, by arguments."""
     free = [n for n in range(len(calls)) if n not in taken]
-    same = [n for n in free if use.call.id and calls[n].id == use.call.id]
-    same = same or [n for n in free if calls[n].name == use.call.name]
-    arguments = parsed(use.call.arguments)
+    same = [n for n in free if use.id and calls[n].id == use.id]
+    same = same or [n for n in free if calls[n].name == use.name]
+    arguments = parsed(use.arguments)
     equal = (n for n in same if parsed(calls[n].arguments) == arguments)
     return next(equal, same[0]) if same else None
 
 
-def _with_results(new: list[Message], calls: list[Call], uses: dict[int, ToolUse]) -> list[Message]:
+def _with_results(new: list[Message], traced: dict[int, ResultPart]) -> list[Message]:
     """Results as the model saw them in the next request, or else as the tools' spans have them."""
     if seen := [result for message in new for result in message.results]:
-        failed = {calls[n].id or calls[n].name for n, use in uses.items() if use.failed}
+        failed = {result.id or result.name for result in traced.values() if result.error}
         for result in seen:
             result.error = result.error or (result.id or result.name) in failed or None
         return new
-    results = [
-        Result(
-            "" if use.output is None else use.output, calls[n].id, calls[n].name, use.failed or None
-        )
-        for n, use in sorted(uses.items())
-    ]
-    return [Message("tool", results=results), *new]
+    return [Message("tool", results=[traced[n] for n in sorted(traced)]), *new]
 
 
-def one_reply(parts: list[Message], usage: Fields, model: object, own_id: object) -> Message | None:
-    """The output messages of one request as the one reply that they are."""
-    reply = Message("reply", id=name_of(own_id), model=name_of(model))
-    for part in parts:
-        reply.absorb(part)
-    reply.usage = usage
-    return reply if parts else None
+def tool_span(name: object, arguments: object, call_id: object, output: object) -> CallPart:
+    call = new_call(name, arguments, call_id)
+    call.result = None if output is None else ResultPart(result_value(output))
+    return call
