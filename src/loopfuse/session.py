@@ -220,7 +220,6 @@ class Session:
         entry = self._entry
         if self._components.registry.remove(entry):
             entry.copy = LocalCopy(self._components.budgets, State(self._erase()), entry.copy.guard)
-            entry.notes = {}
 
     @property
     def id(self) -> str:
@@ -254,8 +253,12 @@ class Session:
         return self._components.config
 
     @property
+    def closed(self) -> bool:
+        return self._entry.closed
+
+    @property
     def notes(self) -> dict[Hashable, Any]:
-        """For the data of subscribers and adapters. It stays in this process, until ``close``."""
+        """For the data of subscribers and adapters. It stays in this process."""
         return self._entry.notes
 
     def __enter__(self) -> Self:

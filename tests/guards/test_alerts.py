@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from loopfuse import Kind, Step, Usage
-from loopfuse.guards import Alerts, outbox
+from loopfuse.guards import Alerts, background
 from tests.guards.runs import PRICES, loop
 from tests.stores.redis_server import redis_server, redis_url  # noqa: F401
 
@@ -92,7 +92,7 @@ def test_summaries_come_by_themselves_and_count_everything_once(make_detector):
 
 
 def test_a_stuck_callback_holds_up_no_agent_and_the_queue_is_bounded(detector, monkeypatch, caplog):
-    monkeypatch.setattr(outbox, "MOST_WAITING", 3)
+    monkeypatch.setattr(background, "MOST_WAITING", 3)
     release, got = threading.Event(), []
     alerts = Alerts(detector, lambda alert: release.wait() and got.append(alert))
     for _ in range(10):
@@ -127,7 +127,7 @@ def test_nothing_after_close(detector, session):
 PROGRAM = """
 import os, sys, threading
 from loopfuse import Config, Detector
-from loopfuse.guards import Alerts, outbox
+from loopfuse.guards import Alerts, background
 from tests.guards.runs import loop
 
 detector = Detector(Config(semantic=False))
@@ -164,23 +164,20 @@ os.wait() if child else loop(detector.session("child"), 7)
 
 def test_exit_does_not_wait_for_ever():
     _, errors = run("""
-outbox.EXIT_SECONDS = 0.05
+background.EXIT_SECONDS = 0.05
 Alerts(detector, lambda alert: threading.Event().wait())
 loop(detector.session())
 """)
     assert "1 alerts unsent" in errors
 
 
-@pytest.mark.parametrize(("restored", "expected"), [(True, 1), (False, 3)])
-def test_an_incident_lasts_as_long_as_its_session(make_detector, listen, restored, expected):
+@pytest.mark.parametrize(("end", "expected"), [("suspend", 1), ("close", 3)])
+def test_an_incident_lasts_as_long_as_its_session(make_detector, listen, end, expected):
     detector = make_detector(watch_only=True)
     got = listen(detector, nudges=True)
     for _ in range(3):
         session = detector.session("run-1")
         loop(session)
         session.observe(Step(text="Something else."))
-        snapshot = session.snapshot()
-        session.close()
-        if restored:
-            detector.restore(snapshot)
+        getattr(session, end)()
     assert [alert.type for alert in got()] == ["nudge", "stop"] * expected

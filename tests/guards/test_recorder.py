@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from loopfuse import Config, ConfigError, Detector, LoopDetected, Step, ToolCall, Usage
+from loopfuse import ConfigError, Detector, LoopDetected, Step, ToolCall, Usage
 from loopfuse.guards import Recorder, guard, recorder
 from loopfuse.packaged import SCENARIOS
 from loopfuse.scan import replay, scan
@@ -129,7 +129,7 @@ def test_a_broken_hook_writes_nothing_and_breaks_nothing(detector, session, fold
     Recorder(detector, folder, redact=redact)
     assert loop(session)[-1].action == "stop"
     assert list(folder.iterdir()) == []
-    assert caplog.text.count("Recorder._hear raised") == 1
+    assert caplog.text.count("Recorder._on_event raised") == 1
 
 
 def in_child(work):
@@ -173,12 +173,11 @@ def test_long_runs_and_moved_files_go_on_in_a_new_file(detector, session, folder
     assert {run.events[0].text for run in runs} == {"Find the watch"}
 
 
-def test_memory_is_bounded(folder):
-    detector = Detector(Config(semantic=False, max_sessions=5))
-    taking = Recorder(detector, folder)
-    for _ in range(20):
-        loop(detector.session(), 1)
-    assert (len(taking._runs._open), len(list(folder.iterdir()))) == (5, 20)
+def test_two_recorders_keep_their_notes_apart(detector, session, tmp_path):
+    for name in "ab":
+        Recorder(detector, tmp_path / name)
+    loop(session, 2)
+    assert [len(run.steps) for name in "ab" for run in read_runs([tmp_path / name])] == [2, 2]
 
 
 def test_a_file_is_no_folder(detector, folder):
@@ -188,13 +187,11 @@ def test_a_file_is_no_folder(detector, folder):
 
 
 @pytest.mark.parametrize("cents", [0, 1])
-def test_a_session_that_is_closed_and_restored_stays_one_run(detector, folder, cents):
+def test_a_session_that_is_suspended_stays_one_run(detector, folder, cents):
     live, session = record(detector, folder), detector.session("run-1", "Find the watch")
     for _ in range(6):
         loop(session, 1, cents=cents)
-        snapshot = session.snapshot()
-        session.close()
-        session = detector.restore(snapshot)
+        session.suspend()
     (again,) = scan([folder], detector.config)
     assert said(again.verdicts) == said(live)
     assert live[-1].action == "stop"

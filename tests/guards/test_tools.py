@@ -324,3 +324,9 @@ def test_a_resting_tool_is_still_under_the_budget(make_detector):
 def test_misuse(misuse, cause):
     with pytest.raises(ConfigError, match=cause):
         misuse()
+
+
+def test_counts_can_be_read_after_the_session_is_closed(session):
+    guard(lambda: "Found", session=session, name="search")()
+    session.close()
+    assert tool_counts(session) == {"search": Counts(calls=1)}

@@ -11,7 +11,8 @@ import pytest
 from benchmarks.adapters import added_time
 from benchmarks.scripted import MODEL, MODULES, Script, agent_class
 from loopfuse import Config, ConfigError, Kind
-from loopfuse.integrations import default_detector, sessions
+from loopfuse._session import registry
+from loopfuse.integrations import adapter, default_detector
 from loopfuse.verdict import MARK
 from tests.integrations.bench import (
     GOAL,
@@ -57,7 +58,7 @@ def test_a_loop_is_nudged_blocked_and_stopped(bench, build, run):
     assert "No results" in str(outcome.history)
     for request in script.requests:
         assert_paired(request)
-    assert len(bench.of("turn")) == len(bench.of("close")) == 1
+    assert len(bench.of("turn")) == len(bench.of("suspend")) == 1
 
 
 def test_an_agent_that_heeds_the_nudge_finishes(bench, build, run):
@@ -77,9 +78,9 @@ def test_a_healthy_agent_is_seen_and_left_alone(bench, build, run):
     calls = [(call.name, call.arguments, call.result) for step in steps for call in step.calls]
     assert calls == [("search", {"query": query}, page) for query, page in PAGES.items()]
     assert steps[-1].text == outcome.text
-    [closed] = bench.of("close")
-    assert list(closed.usage.by_model) == [MODEL]
-    assert not closed.usage.estimated
+    [suspended] = bench.of("suspend")
+    assert list(suspended.usage.by_model) == [MODEL]
+    assert not suspended.usage.estimated
 
 
 def test_the_fallback_model_answers_right_after_the_nudge(bench, build, run):
@@ -137,7 +138,7 @@ def test_a_follow_up_lifts_a_stop_and_keeps_the_tokens(bench, build, thread):
     assert [event.text for event in bench.of("turn")] == [GOAL, "Forget it."]
     assert len(bench.sessions) == 1
     assert bench.events[-1].usage.tokens == len(script.requests) * TOKENS
-    assert len(bench.of("close")) == (0 if thread else 2)
+    assert len(bench.of("suspend")) == (0 if thread else 2)
 
 
 @pytest.mark.parametrize("thread", ["chat", None])
@@ -194,7 +195,7 @@ def test_concurrent_runs_have_their_own_sessions(bench, build):
         return await asyncio.gather(*(agent.arun(GOAL) for _ in range(8)))
 
     assert {outcome.text for outcome in asyncio.run(many())} == {"Done."}
-    assert [event.verdict.step for event in bench.of("close")] == [3] * 8
+    assert [event.verdict.step for event in bench.of("suspend")] == [3] * 8
 
 
 def test_forks_of_one_history_do_not_share_a_session(bench, build):
@@ -203,7 +204,7 @@ def test_forks_of_one_history_do_not_share_a_session(bench, build):
     for _ in range(2):
         agent.run("Where is it sold?", history=history)
 
-    assert [event.usage.tokens // TOKENS for event in bench.of("close")] == [2, 4, 2]
+    assert [event.usage.tokens // TOKENS for event in bench.of("suspend")] == [2, 4, 2]
 
 
 def test_a_sub_agent_has_its_own_session(bench, build):
@@ -216,7 +217,7 @@ def test_a_sub_agent_has_its_own_session(bench, build):
 
     assert outer.run(GOAL, thread="chat").text == "Done."
     assert bench.detector.session("chat").steps == 2
-    assert [event.verdict.action for event in bench.of("close")] == ["stop"]
+    assert [event.verdict.action for event in bench.of("suspend")] == ["stop"]
 
 
 def test_a_session_that_is_given_is_used_and_left_open(bench, build):
@@ -224,11 +225,11 @@ def test_a_session_that_is_given_is_used_and_left_open(bench, build):
     build(bench, healthy, session=lambda context: session)[0].run(GOAL)
 
     assert session.usage.tokens == (len(PAGES) + 1) * TOKENS
-    assert not bench.of("close")
+    assert not bench.of("suspend")
 
 
 @pytest.mark.parametrize("fails", ["tool", "model"])
-def test_a_run_that_crashes_is_billed_and_closed(bench, build, fails):
+def test_a_run_that_crashes_is_billed_and_suspended(bench, build, fails):
     def crash(*_):
         raise OSError("disk full")
 
@@ -239,7 +240,7 @@ def test_a_run_that_crashes_is_billed_and_closed(bench, build, fails):
     with pytest.raises(Exception, match="disk full"):
         agent.run(GOAL)
 
-    assert [event.usage.tokens for event in bench.of("close")] == [TOKENS]
+    assert [event.usage.tokens for event in bench.of("suspend")] == [TOKENS]
 
 
 def test_async_runs_judge_off_the_event_loop(bench, build):
@@ -261,7 +262,7 @@ def test_the_nudge_is_in_the_language_of_the_prompt(bench, build):
 
 
 def test_without_a_detector_all_share_the_default(bench, build, monkeypatch):
-    monkeypatch.setattr(sessions, "_default", None)
+    monkeypatch.setattr(adapter, "_default", None)
     with ThreadPoolExecutor(4) as pool:
         [shared] = set(pool.map(lambda _: default_detector(), range(4)))
     shared.subscribe(bench.events.append)
@@ -276,7 +277,7 @@ def test_a_config_is_no_detector(bench, build):
 
 
 def test_only_so_many_ended_runs_are_remembered(bench, build, monkeypatch):
-    monkeypatch.setattr(sessions, "_MOST_ENDED", 1)
+    monkeypatch.setattr(registry, "_MOST_SUSPENDED", 1)
     agent, _ = build(bench, brief)
     history = agent.run(GOAL).history
     agent.run(GOAL)

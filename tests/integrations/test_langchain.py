@@ -21,7 +21,7 @@ from benchmarks.scripted import Script
 from benchmarks.scripted.in_langchain import Model, search_tool
 from benchmarks.scripted.in_langgraph import asking, graph_of
 from loopfuse import ConfigError, InputError, Kind, LoopDetected
-from loopfuse.integrations import langgraph, sessions
+from loopfuse.integrations import langgraph, resume
 from loopfuse.integrations.langchain import Loopfuse, verdict_of
 from loopfuse.verdict import MARK
 from tests.integrations.bench import GOAL, PAGES, TOKENS, brief, healthy, looping, recovering
@@ -77,7 +77,7 @@ def test_the_stop_is_streamed_and_the_nudge_is_not(bench):
         message for message, _ in agent_of(bench, looping).stream(task(), stream_mode="messages")
     ]
 
-    assert streamed[-1].text == bench.of("close")[0].verdict.message
+    assert streamed[-1].text == bench.of("suspend")[0].verdict.message
     assert not any(isinstance(message, HumanMessage) for message in streamed)
 
 
@@ -102,7 +102,7 @@ def test_a_loop_is_seen_across_approvals(bench, same_process):
     result = agent.invoke(task(), THREAD)
     while "__interrupt__" in result:
         if not same_process:
-            del sessions._TICKETS[bench.detector]
+            resume._INDEX.clear()
         result = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
 
     stop = verdict_of(agent.get_state(THREAD).values)
@@ -134,7 +134,7 @@ def test_an_agent_that_is_a_node_keeps_its_session_between_turns(bench):
     graph.invoke(task(), THREAD)
     graph.invoke({"messages": [HumanMessage("Where is it sold?")]}, THREAD)
 
-    assert [event.usage.tokens // TOKENS for event in bench.of("close")] == [2, 4]
+    assert [event.usage.tokens // TOKENS for event in bench.of("suspend")] == [2, 4]
 
 
 def test_a_handoff_to_the_parent_graph_ends_the_run(bench):
@@ -142,7 +142,7 @@ def test_a_handoff_to_the_parent_graph_ends_the_run(bench):
     outer = StateGraph(MessagesState).add_node("triage", agent_of(bench, looping))
     outer.add_node("billing", lambda state: {}).add_edge(START, "triage").compile().invoke(task())
 
-    assert [event.usage.tokens for event in bench.of("close")] == [TOKENS]
+    assert [event.usage.tokens for event in bench.of("suspend")] == [TOKENS]
 
 
 class Appended(TypedDict):

@@ -109,7 +109,7 @@ def test_a_loop_is_seen_across_approvals(bench):
 
     with pytest.raises(RunStopped) as caught:
         asyncio.run(approve_all())
-    assert bench.of("close")[-1].usage.tokens == caught.value.verdict.step * TOKENS
+    assert bench.of("suspend")[-1].usage.tokens == caught.value.verdict.step * TOKENS
     assert {event.step.calls[0].result for event in bench.of("step")[:3]} == {"No results"}
 
 
@@ -123,7 +123,7 @@ def test_a_history_that_the_server_keeps_is_watched(bench):
     assert sum(request.nudged for request in script.requests) == 1
 
 
-def test_a_streamed_run_that_fails_is_closed(bench):
+def test_a_streamed_run_that_fails_is_suspended(bench):
     async def stream():
         result = Loopfuse(bench.detector).run_streamed(agent_of(bench, looping), GOAL, max_turns=2)
         async for _ in result.stream_events():
@@ -131,4 +131,4 @@ def test_a_streamed_run_that_fails_is_closed(bench):
 
     with pytest.raises(agents.MaxTurnsExceeded):
         asyncio.run(stream())
-    assert [event.usage.tokens for event in bench.of("close")] == [2 * TOKENS]
+    assert [event.usage.tokens for event in bench.of("suspend")] == [2 * TOKENS]

@@ -95,7 +95,7 @@ def test_a_sub_agent_that_inherits_the_conversation_has_its_own_session(bench):
     agent_of(bench, looping_for(1), delegate).run_sync(GOAL, conversation_id="chat")
 
     assert bench.detector.session("chat").steps == 2
-    assert [event.verdict.step for event in bench.of("close")] == [3]
+    assert [event.verdict.step for event in bench.of("suspend")] == [3]
 
 
 def test_a_loop_is_seen_across_approvals(bench):
@@ -110,11 +110,11 @@ def test_a_loop_is_seen_across_approvals(bench):
 
     with pytest.raises(RunStopped) as caught:
         approve_all()
-    assert bench.of("close")[-1].usage.tokens == caught.value.verdict.step * TOKENS
+    assert bench.of("suspend")[-1].usage.tokens == caught.value.verdict.step * TOKENS
     assert len(bench.searched) <= 4
 
 
-def test_a_run_that_is_cancelled_is_closed(bench):
+def test_a_run_that_is_cancelled_is_suspended(bench):
     async def cancelled():
         started = asyncio.Event()
 
@@ -129,4 +129,4 @@ def test_a_run_that_is_cancelled_is_closed(bench):
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(cancelled())
-    assert [event.usage.tokens for event in bench.of("close")] == [TOKENS]
+    assert [event.usage.tokens for event in bench.of("suspend")] == [TOKENS]

@@ -1,4 +1,4 @@
-"""Turn what happens in sessions into alerts, one for each incident, off the agent's path."""
+"""Turn what happens in sessions into alerts, one for each incident, in a background thread."""
 
 import asyncio
 import inspect
@@ -15,16 +15,15 @@ from loopfuse._session.events import SessionEvent
 from loopfuse._values import as_text
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
-from loopfuse.guards.notes import Notes
-from loopfuse.guards.outbox import EXIT_SECONDS, Outbox
-from loopfuse.step import Step
+from loopfuse.guards.background import EXIT_SECONDS, BackgroundQueue
+from loopfuse.step import Spending, Step
 from loopfuse.verdict import Action, Kind
 
 AlertType = Literal["nudge", "stop", "cost", "summary"]
 Severity = Literal["low", "medium", "high", "critical"]
 
 _SEVERITIES: dict[Severity, float] = {"critical": 10, "high": 1, "medium": 0.1}
-#: So that a total that lands on a round sum is not seen to pass it twice, or never.
+#: Without this margin, float error could make a cost cross the threshold twice, or never.
 _ROUNDING = 1e-9
 
 
@@ -57,9 +56,7 @@ class _Period:
     steps: int = 0
     nudges: int = 0
     stops: int = 0
-    tokens: int = 0
-    known_cost: float = 0.0
-    unpriced_tokens: int = 0
+    spent: Spending = field(default_factory=Spending)
 
 
 class Alerts:
@@ -82,62 +79,60 @@ class Alerts:
         self._callback = callback
         self._config = detector.config
         self._nudges = nudges
-        self._summing = summary_every is not None
+        self._summarizes = summary_every is not None
         self._include_text = include_text
-        self._told = Notes(set[tuple[Action, bool]], detector.config.max_sessions)
-        """The incidents of each session's current turn."""
+        self._notes_key = object()
         self._period = _Period()
         self._guard = ForkSafeLock()
-        self._outbox = Outbox(self._call, self._summary, summary_every)
-        self._unsubscribe = detector.subscribe(self._hear)
+        self._queue = BackgroundQueue(self._call, self._summary, summary_every)
+        self._unsubscribe = detector.subscribe(self._on_event)
 
     @property
     def dropped(self) -> int:
         """Alerts that found the queue full."""
-        return self._outbox.dropped
+        return self._queue.dropped
 
     def flush(self, timeout: float = EXIT_SECONDS) -> bool:
         """Wait until the queue is empty. False if the time ran out."""
-        return self._outbox.flush(timeout)
+        return self._queue.flush(timeout)
 
     def close(self, timeout: float = EXIT_SECONDS) -> bool:
         """Stop listening, and flush. This happens by itself when the interpreter exits."""
         self._unsubscribe()
-        return self._outbox.close(timeout)
+        return self._queue.close(timeout)
 
     def _call(self, alert: Alert) -> None:
         if inspect.iscoroutine(result := self._callback(alert)):
             asyncio.run(result)
 
-    def _hear(self, event: SessionEvent) -> None:
+    def _on_event(self, event: SessionEvent) -> None:
         action = event.verdict.action
         with self._guard.lock:
             incident = self._is_incident(event)
-            if self._summing:
-                period = self._own_period()
+            if self._summarizes:
+                period = self._current_period()
                 period.steps += event.type == "step"
                 period.nudges += incident and action is Action.NUDGE
                 period.stops += incident and action is Action.STOP
-                period.tokens += event.added.tokens
-                period.known_cost += event.added.known_cost
-                period.unpriced_tokens += event.added.unpriced_tokens
-        if self._summing:
-            self._outbox.start()
+                period.spent += event.added
+        if self._summarizes:
+            self._queue.start()
         if incident and (action is Action.STOP or self._nudges):
             what: AlertType = "stop" if action is Action.STOP else "nudge"
             self._alert(what, event.verdict.reason, event.verdict.kind, event)
-        line, cost = self._config.budget.cost_alert, event.usage.known_cost
-        if line and cost - event.added.known_cost <= line + _ROUNDING < cost:
-            self._alert("cost", f"The session has cost more than ${line:,.2f}.", None, event)
+        limit, cost = self._config.budget.cost_alert, event.usage.known_cost
+        if limit and cost - event.added.known_cost <= limit + _ROUNDING < cost:
+            self._alert("cost", f"The session has cost more than ${limit:,.2f}.", None, event)
 
     def _is_incident(self, event: SessionEvent) -> bool:
-        told = self._told.of(event)
+        """Whether the event is the first of its kind in the session's current turn."""
+        reported = event.notes.setdefault(self._notes_key, set())
         if event.type in ("turn", "resume"):
-            told.clear()
+            reported.clear()
         incident = (event.verdict.action, event.verdict.kind is Kind.BUDGET)
-        if not event.new or incident in told:
+        if not event.new or incident in reported:
             return False
-        told.add(incident)
+        reported.add(incident)
         return True
 
     def _alert(self, what: AlertType, reason: str, kind: Kind | None, event: SessionEvent) -> None:
@@ -157,25 +152,25 @@ class Alerts:
             event.verdict.enforced,
             _excerpt(event.step) if self._include_text and event.step else None,
         )
-        self._outbox.put(alert)
+        self._queue.put(alert)
 
     def _summary(self) -> Alert | None:
         with self._guard.lock:
-            period, self._period = self._own_period(), _Period()
+            period, self._period = self._current_period(), _Period()
         if period == _Period():
             return None
         return Alert(
             "summary",
-            _severity(period.known_cost),
+            _severity(period.spent.known_cost),
             f"Steps: {period.steps:,}. Nudged: {period.nudges:,}. Stopped: {period.stops:,}.",
-            period.tokens,
-            period.known_cost,
-            period.unpriced_tokens,
+            period.spent.tokens,
+            period.spent.known_cost,
+            period.spent.unpriced_tokens,
             enforced=not self._config.watch_only,
         )
 
-    def _own_period(self) -> _Period:
-        if self._period.pid != os.getpid():  # The figures at a fork are the parent's to report.
+    def _current_period(self) -> _Period:
+        if self._period.pid != os.getpid():  # After a fork, the parent reports the earlier figures.
             self._period = _Period()
         return self._period
 

@@ -1,7 +1,7 @@
 """An alert as Slack, Discord and plain JSON take it.
 
-Ids, metadata and tool names may be a stranger's or a model's words. They go only where the service
-reads no markup and no mentions; the title is made of our own words.
+Ids, metadata and tool names are untrusted, so they go only where the service reads no markup and no
+mentions. The title holds none of them.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from loopfuse._values import json_safe, printable
 from loopfuse.guards.alerts import Alert
 
 #: Slack allows 3,000 characters in a section, and Discord 4,096 in a description.
-_MOST = 2900
+_MOST_CHARACTERS = 2900
 _COLOURS = {"low": 0x95A5A6, "medium": 0xF1C40F, "high": 0xE67E22, "critical": 0xE74C3C}
 _TITLES = {"cost": "A session is costly", "summary": "Cost summary"}
 
@@ -59,7 +59,7 @@ def _details(alert: Alert) -> str:
         *alert.metadata.items(),
     ]
     lines = [alert.reason, *(f"{name}: {value}" for name, value in rows if value is not None)]
-    return _clip("\n".join(printable(_clip(line, 500)) for line in lines), _MOST)
+    return _clip("\n".join(printable(_clip(line, 500)) for line in lines), _MOST_CHARACTERS)
 
 
 def _clip(text: str, limit: int) -> str:

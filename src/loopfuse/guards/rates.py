@@ -67,9 +67,9 @@ class RateLimiter:
 
     def acquire(self, key: str) -> Allowance:
         """Count one call if every window has room for it. A refused call is not counted."""
-        key, alone = str(key), False
+        key, degraded = str(key), False
         if self._shared:
-            # This process counts its own calls too, so an outage or a restart is no fresh start.
+            # Calls are counted locally too, so that the limits hold if Redis fails or restarts.
             own = self._local.take(key, record=False)
             with suppress(Unreachable):
                 shared = self._shared(key, own.free > 0)
@@ -77,8 +77,8 @@ class RateLimiter:
                 if free > 0:
                     self._local.take(key)
                 return _allowance(free, max(own.wait, shared.wait), False)
-            alone = True
-        return _allowance(*self._local.take(key), alone)
+            degraded = True
+        return _allowance(*self._local.take(key), degraded)
 
     def wait(self, key: str, timeout: float | None = None) -> Allowance:
         """Sleep until a call is allowed. Refuses at once if ``timeout`` seconds are too few."""

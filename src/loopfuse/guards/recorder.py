@@ -15,7 +15,6 @@ from loopfuse._session.events import SessionEvent
 from loopfuse._values import json_safe
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
-from loopfuse.guards.notes import Notes
 from loopfuse.step import Spending, Step, Usage
 from loopfuse.transcripts import Event, Prompt, to_messages
 from loopfuse.verdict import MARK
@@ -23,18 +22,17 @@ from loopfuse.verdict import MARK
 #: A longer run goes on in a new file, so that each stays within what the reader takes.
 MOST_BYTES = 32 << 20
 _END = b"]}\n"
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 @dataclass(slots=True)
-class _Run:
+class _Recording:
     path: Path | None = None
     size: int = 0
     pid: int = field(default_factory=os.getpid)
     goal: Prompt | None = None
     goal_written: bool = False
-    heard: list[int] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
+    prompt_keys: list[int] = field(default_factory=list)
+    spent: Spending = field(default_factory=Spending)
     """Counted since the last step."""
     model: str | None = None
 
@@ -58,41 +56,44 @@ class Recorder:
             raise ConfigError(f"{folder}: cannot be written to")
         self._redact = redact
         self._config = detector.config
-        self._runs = Notes(_Run, detector.config.max_sessions)
+        self._notes_key = object()
         self._guard = ForkSafeLock()
-        self._unsubscribe = detector.subscribe(self._hear)
+        self._unsubscribe = detector.subscribe(self._on_event)
 
     def close(self) -> None:
         """Stop recording. Nothing waits to be written, so this is not needed at exit."""
         self._unsubscribe()
 
-    def _hear(self, event: SessionEvent) -> None:
+    def _on_event(self, event: SessionEvent) -> None:
         # The user's hook runs outside the lock. If it raises, nothing is written.
-        step = event.step and self._clean_step(event.step)
-        text = event.text and bounded(self._clean(event.text))
-        name = self._clean(event.session_id)
+        step = event.step and self._redacted_step(event.step)
+        text = event.text and bounded(self._redacted(event.text))
+        name = self._redacted(event.session_id)
         with self._guard.lock:
-            run = self._runs.of(event)
-            _count(run, event.added)
+            run = event.notes.setdefault(self._notes_key, _Recording())
+            if event.added.tokens:
+                run.spent += event.added
+                run.model = next(iter(event.added.by_model), None) or None
             if event.type in ("turn", "resume"):
-                self._turn(run, text, event.time)
+                self._start_turn(run, text, event.time)
             elif step:
-                # What the session counted, which is not always what the step says.
-                counted = {"time": event.time, "usage": run.usage, "model": step.model or run.model}
-                run.usage = Usage()
+                # Record the usage that the session counted, which may differ from the step's.
+                usage = Usage.model_validate(run.spent, from_attributes=True)
+                counted = {"time": event.time, "usage": usage, "model": step.model or run.model}
+                run.spent = Spending()
                 self._write(run, name, step.model_copy(update=counted))
 
-    def _turn(self, run: _Run, text: str | None, at: float | None) -> None:
-        """Where a replay would not see a turn in the messages, a new run begins."""
+    def _start_turn(self, run: _Recording, text: str | None, at: float | None) -> None:
+        """Note the goal. If a replay could not infer this turn, go on in a new file."""
         key = key_of(text) if text and text.strip() and not text.lstrip().startswith(MARK) else None
-        if key is None or key in run.heard or not self._config.infer_turns:
+        if key is None or key in run.prompt_keys or not self._config.infer_turns:
             run.path = None
         if text and key is not None:
             run.goal, run.goal_written = Prompt(text, at), False
-            run.heard.append(key)
-            del run.heard[1:-REMEMBERED]
+            run.prompt_keys.append(key)
+            del run.prompt_keys[1:-REMEMBERED]
 
-    def _write(self, run: _Run, name: str, step: Step) -> None:
+    def _write(self, run: _Recording, name: str, step: Step) -> None:
         if run.size > MOST_BYTES or run.pid != os.getpid() or not (run.path and run.path.exists()):
             run.path = None
         events: list[Event] = [step]
@@ -109,36 +110,29 @@ class Recorder:
             run.path, run.pid = path, os.getpid()
         run.size, run.goal_written = run.path.stat().st_size, True
 
-    def _clean_step(self, step: Step) -> Step:
+    def _redacted_step(self, step: Step) -> Step:
         if self._redact is None:
             return step
         parts = ("arguments", "result", "error")
         calls = [
-            call.model_copy(update={p: self._clean(json_safe(getattr(call, p))) for p in parts})
-            for call in step.calls
+            c.model_copy(update={p: self._redacted(json_safe(getattr(c, p))) for p in parts})
+            for c in step.calls
         ]
-        said = {"text": self._clean(step.text), "speaker": self._clean(step.speaker)}
-        return step.model_copy(update={**said, "calls": calls})
+        texts = {"text": self._redacted(step.text), "speaker": self._redacted(step.speaker)}
+        return step.model_copy(update={**texts, "calls": calls})
 
-    def _clean(self, value: Any) -> Any:
+    def _redacted(self, value: Any) -> Any:
         """Redact a JSON value piece by piece, before any escapes could hide text from a pattern."""
         if self._redact is None or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {self._clean(key): self._clean(item) for key, item in value.items()}
+            return {self._redacted(key): self._redacted(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._clean(item) for item in value]
+            return [self._redacted(item) for item in value]
         text = self._redact(str(value))  # A card or phone number may be a number.
         if not isinstance(text, str):
             raise ConfigError(f"redact must return text, not {type(text).__name__}")
         return value if text == str(value) else text
-
-
-def _count(run: _Run, added: Spending) -> None:
-    if added.tokens:
-        counts = {name: getattr(run.usage, name) + getattr(added, name) for name in _COUNTS}
-        run.usage = Usage(**counts, estimated=run.usage.estimated or added.estimated)
-        run.model = next(iter(added.by_model), None) or None
 
 
 def _json(value: object) -> bytes:

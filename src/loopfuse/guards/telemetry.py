@@ -31,13 +31,13 @@ class Telemetry:
         )
         self._tokens = meter.create_counter("loopfuse.tokens", "{token}", "Tokens that agents used")
         self._cost = meter.create_counter("loopfuse.cost", "{USD}", "Cost of tokens with a price")
-        self._unsubscribe = detector.subscribe(self._hear)
+        self._unsubscribe = detector.subscribe(self._on_event)
 
     def close(self) -> None:
         """Stop reporting."""
         self._unsubscribe()
 
-    def _hear(self, event: SessionEvent) -> None:
+    def _on_event(self, event: SessionEvent) -> None:
         for model, used in event.added.by_model.items():
             named: dict[str, str | bool] = {"model": model, "estimated": used.estimated}
             self._tokens.add(used.input_tokens, {**named, "type": "input"})
@@ -47,7 +47,7 @@ class Telemetry:
         if event.type not in ("step", "verdict"):
             return
         verdict = event.verdict
-        # No ids here: each value would be a time series of its own.
+        # Ids are left out, since each value would become a time series of its own.
         labels: dict[str, str | bool] = {
             "action": verdict.action.value,
             "kind": verdict.kind.value if verdict.kind else "none",

@@ -1,4 +1,4 @@
-"""The decorator that puts a tool under a session's watch."""
+"""The decorator that checks and records a tool's calls in a session."""
 
 import asyncio
 import contextvars
@@ -8,10 +8,11 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
-from typing import Any, TypeVar, cast, overload
+from dataclasses import dataclass
+from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from loopfuse.errors import ConfigError
-from loopfuse.guards.visits import Visit
+from loopfuse.guards.calls import GuardedCall
 from loopfuse.session import Session, current_session
 from loopfuse.step import ToolCall
 
@@ -22,34 +23,28 @@ OnNudge = Callable[[Any, str], Any]
 
 
 def _add_nudge(result: Any, message: str) -> Any:
-    """Other types have no place for it that the caller's code would not trip over."""
+    """Add a nudge to a string or a dict. Changing any other type could break the caller."""
     if type(result) is str:
         return f"{result}\n\n{message}"
     return {**result, "loopfuse": message} if type(result) is dict else result
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+class _Options(TypedDict, total=False):
+    session: Session | None
+    timeout: float | None
+    name: str | None
+    ignore: Collection[str]
+    on_nudge: OnNudge
+
+
 @overload
-def guard(tool: F, /) -> F: ...
+def guard(tool: F, /, **options: Unpack[_Options]) -> F: ...
 @overload
-def guard(
-    tool: F,
-    /,
-    *,
-    session: Session | None = ...,
-    timeout: float | None = ...,
-    name: str | None = ...,
-    ignore: Collection[str] = ...,
-    on_nudge: OnNudge = ...,
-) -> F: ...
-@overload
-def guard(
-    *,
-    session: Session | None = ...,
-    timeout: float | None = ...,
-    name: str | None = ...,
-    ignore: Collection[str] = ...,
-    on_nudge: OnNudge = ...,
-) -> Callable[[F], F]: ...
+def guard(**options: Unpack[_Options]) -> Callable[[F], F]: ...
 def guard(
     tool: Callable[..., Any] | None = None,
     /,
@@ -78,7 +73,7 @@ def guard(
     def decorate(function: F) -> F:
         if not callable(function):
             raise ConfigError("guard goes directly on a function, and takes options by keyword")
-        guarded = _Guarded(function, session, timeout, name, ignore, on_nudge)
+        guarded = _GuardedTool(function, session, timeout, name, ignore, on_nudge)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             return guarded.run(args, kwargs)
@@ -86,28 +81,24 @@ def guard(
         async def arun(*args: Any, **kwargs: Any) -> Any:
             return await guarded.arun(args, kwargs)
 
-        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-        return cast(F, functools.wraps(function)(arun if is_async else run))
+        return cast(F, functools.wraps(function)(arun if is_async(function) else run))
 
     return decorate if tool is None else decorate(tool)
 
 
-class _Guarded:
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        session: Session | None,
-        timeout: float | None,
-        name: str | None,
-        ignore: Collection[str],
-        on_nudge: OnNudge,
-    ) -> None:
-        self._function = function
-        self._session = session
-        self._timeout = timeout
-        self._on_nudge = on_nudge
+@dataclass
+class _GuardedTool:
+    function: Callable[..., Any]
+    session: Session | None
+    timeout: float | None
+    name: str | None
+    ignore: Collection[str]
+    on_nudge: OnNudge
+
+    def __post_init__(self) -> None:
+        function, ignore = self.function, self.ignore
         inner = function.func if isinstance(function, functools.partial) else function
-        self._name = name or str(getattr(inner, "__name__", type(inner).__name__))
+        self._name = self.name or str(getattr(inner, "__name__", type(inner).__name__))
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters
         self._rest = next((n for n, p in parameters.items() if p.kind is p.VAR_KEYWORD), None)
@@ -118,38 +109,39 @@ class _Guarded:
         self._warned = False
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        visit = self._visit(args, kwargs)
-        if visit is None:
+        call = self._begin(args, kwargs)
+        if call is None:
             return self._call(args, kwargs)
         try:
-            if visit.ask():
-                with visit:
-                    visit.result = self._call(args, kwargs)
+            if call.check():
+                with call:
+                    call.result = self._call(args, kwargs)
         finally:
-            if visit.leave():
-                visit.report()
-        return visit.outcome(self._on_nudge)
+            if call.finish():
+                call.record()
+        return call.outcome(self.on_nudge)
 
     async def arun(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        visit = self._visit(args, kwargs)
-        if visit is None:
+        call = self._begin(args, kwargs)
+        if call is None:
             return await self._acall(args, kwargs)
         try:
-            # Let the calls gathered with this one begin: a quick thread may not make us yield.
+            # Yield once, so that calls gathered with this one begin and are part of its step.
             await asyncio.sleep(0)
-            if await asyncio.to_thread(visit.ask):
-                with visit:
-                    visit.result = await self._acall(args, kwargs)
+            if await asyncio.to_thread(call.check):
+                with call:
+                    call.result = await self._acall(args, kwargs)
         finally:
-            if visit.leave():
-                await asyncio.to_thread(visit.report)
-        return visit.outcome(self._on_nudge)
+            if call.finish():
+                await asyncio.to_thread(call.record)
+        return call.outcome(self.on_nudge)
 
-    def _visit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Visit | None:
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GuardedCall | None:
         given = (value for value in (*args, *kwargs.values()) if isinstance(value, Session))
-        session = self._session or next(given, None) or current_session()
+        session = self.session or next(given, None) or current_session()
         if session is not None:
-            return Visit(session, ToolCall(name=self._name, arguments=self._named(args, kwargs)))
+            call = ToolCall(name=self._name, arguments=self._arguments(args, kwargs))
+            return GuardedCall(session, call)
         if not self._warned:
             self._warned = True
             log.warning(
@@ -159,7 +151,7 @@ class _Guarded:
             )
         return None
 
-    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments as a model would spell them: by name, and without defaults."""
         try:
             named = self._signature.bind(*args, **kwargs).arguments
@@ -174,35 +166,35 @@ class _Guarded:
         }
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._timeout is None:
-            return self._function(*args, **kwargs)
+        if self.timeout is None:
+            return self.function(*args, **kwargs)
         future: Future[Any] = Future()
 
         def work() -> None:
             try:
-                future.set_result(self._function(*args, **kwargs))
+                future.set_result(self.function(*args, **kwargs))
             except BaseException as error:
                 future.set_exception(error)
 
-        # Not a pool, whose threads a hung tool would use up and the interpreter waits for at exit.
+        # In a pool, hung tools would use up the threads and block the interpreter's exit.
         thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
         thread.start()
-        thread.join(self._timeout)
+        thread.join(self.timeout)
         if not future.done():
-            raise self._too_slow()
+            raise self._timeout_error()
         return future.result()
 
     async def _acall(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        running: Awaitable[Any] = self._function(*args, **kwargs)
-        if self._timeout is None:
+        running: Awaitable[Any] = self.function(*args, **kwargs)
+        if self.timeout is None:
             return await running
         try:
-            async with asyncio.timeout(self._timeout) as limit:
+            async with asyncio.timeout(self.timeout) as limit:
                 return await running
         except TimeoutError:
             if limit.expired():
-                raise self._too_slow() from None
+                raise self._timeout_error() from None
             raise
 
-    def _too_slow(self) -> TimeoutError:
-        return TimeoutError(f"{self._name} gave no result within {self._timeout:g} seconds")
+    def _timeout_error(self) -> TimeoutError:
+        return TimeoutError(f"{self._name} gave no result within {self.timeout:g} seconds")

@@ -24,13 +24,13 @@ _HOSTS = {
     "slack": ("hooks.slack.com", "hooks.slack-gov.com"),
     "discord": ("discord.com", "discordapp.com", "ptb.discord.com", "canary.discord.com"),
 }
-#: These log a request's URL, host or headers.
-_TALKERS = ("httpx2", *(f"httpcore2.{part}" for part in ("connection", "http11", "proxy", "socks")))
+#: These loggers write a request's URL, host or headers.
+_HTTP_LOGGERS = ("httpx2", *(f"httpcore2.{x}" for x in ("connection", "http11", "proxy", "socks")))
 _POSTING = ContextVar("loopfuse_posting", default=False)
 
 
-class _Failed(Exception):
-    """Says nothing of the URL. ``retry`` is whether to try again, or the seconds until then."""
+class _PostError(Exception):
+    """Never holds the URL. ``retry`` is whether to try again, or the seconds until then."""
 
     def __init__(self, cause: str, retry: bool | float) -> None:
         super().__init__(cause)
@@ -50,8 +50,9 @@ class Webhook(Alerts):
         summary_every: float | None = None,
         include_text: bool = False,
     ) -> None:
+        # These are slow to import. A fork during an import in the sending thread could deadlock.
         import httpx2
-        import stamina  # Both are slow to import, and the thread must not, lest a fork catch it.
+        import stamina
 
         try:
             target = httpx2.URL(url.strip())
@@ -65,8 +66,8 @@ class Webhook(Alerts):
             raise ConfigError(f"a webhook's format is one of {', '.join(PAYLOADS)}")
         if service == "discord":  # Otherwise it answers before it knows if the message was saved.
             target = target.copy_set_param("wait", "true")
-        for name in _TALKERS:
-            logging.getLogger(name).addFilter(_not_ours)
+        for name in _HTTP_LOGGERS:
+            logging.getLogger(name).addFilter(_outside_webhook)
 
         def deliver(alert: Alert) -> None:
             payload = PAYLOADS[service](alert)
@@ -77,7 +78,7 @@ class Webhook(Alerts):
                     with attempt:
                         if failure := _post(target, payload):
                             raise failure
-            except _Failed as failure:
+            except _PostError as failure:
                 log.warning("A %s alert did not reach the webhook: %s.", alert.type, failure)
 
         super().__init__(
@@ -85,30 +86,31 @@ class Webhook(Alerts):
         )
 
 
-def _not_ours(_: logging.LogRecord) -> bool:
+def _outside_webhook(_: logging.LogRecord) -> bool:
     return not _POSTING.get()
 
 
 def _retry(error: BaseException) -> bool | float:
-    return error.retry if isinstance(error, _Failed) else False
+    return error.retry if isinstance(error, _PostError) else False
 
 
-def _post(url: "httpx2.URL", payload: Any) -> _Failed | None:
+def _post(url: "httpx2.URL", payload: Any) -> _PostError | None:
     """A failure is returned, so that it has no link to an exception that holds the URL."""
     import httpx2
 
-    _POSTING.set(True)  # This thread does nothing else.
+    _POSTING.set(True)  # It is never reset, since this thread only posts.
     try:
         response = httpx2.post(url, json=payload, timeout=_REQUEST_SECONDS)
     except Exception as error:
-        return _Failed(type(error).__name__, isinstance(error, httpx2.TransportError))
+        return _PostError(type(error).__name__, isinstance(error, httpx2.TransportError))
     if response.is_success:
         return None
-    passing = response.status_code in (408, 429) or response.is_server_error
-    return _Failed(f"HTTP {response.status_code}", passing and (_wait_asked(response) or True))
+    status = response.status_code
+    transient = status in (408, 429) or response.is_server_error
+    return _PostError(f"HTTP {status}", transient and (_retry_after(response) or True))
 
 
-def _wait_asked(response: "httpx2.Response") -> float:
+def _retry_after(response: "httpx2.Response") -> float:
     """The longer of ``Retry-After``, in seconds or as a date, and Discord's ``retry_after``."""
     waits = [0.0]
     header = response.headers.get("Retry-After", "")

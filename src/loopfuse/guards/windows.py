@@ -22,8 +22,8 @@ class Limit(NamedTuple):
     seconds: int
 
 
-class Room(NamedTuple):
-    """Of the tightest window, before the call that is asked about."""
+class Capacity(NamedTuple):
+    """The calls left in the tightest window before this one, and the seconds until one frees."""
 
     free: int
     wait: float
@@ -49,7 +49,7 @@ class LocalWindows:
         self._last_call: OrderedDict[str, float] = OrderedDict()
         self._guard = ForkSafeLock()
 
-    def take(self, key: str, *, record: bool = True) -> Room:
+    def take(self, key: str, *, record: bool = True) -> Capacity:
         key = hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()[:32]
         storage, longest = self._storage, self._limits[-1]
         with self._guard.lock:
@@ -72,10 +72,10 @@ class LocalWindows:
                 self._last_call.move_to_end(key)
                 while next(iter(self._last_call.values())) < now - longest.seconds:
                     storage.clear(self._last_call.popitem(last=False)[0])
-        return Room(free, wait)
+        return Capacity(free, wait)
 
 
-def shared_windows(store: RedisStore, limits: list[Limit]) -> Callable[[str, bool], Room]:
+def shared_windows(store: RedisStore, limits: list[Limit]) -> Callable[[str, bool], Capacity]:
     """``LocalWindows.take`` in Redis, in one round trip. It may raise ``Unreachable``."""
     source = b"local function window(KEYS, ARGV)\n%s\nend\n" % RedisStorage.SCRIPT_MOVING_WINDOW
     source += b"local function acquire(KEYS, ARGV)\n%s\nend\n" % (
@@ -86,8 +86,8 @@ def shared_windows(store: RedisStore, limits: list[Limit]) -> Callable[[str, boo
     # Limiters with other limits keep other logs, since each trims its log to its own.
     run = store.script(source, ":".join(["rate", *map(str, figures)]))
 
-    def take(key: str, record: bool) -> Room:
+    def take(key: str, record: bool) -> Capacity:
         free, wait = run(key, [int(record), *figures])
-        return Room(free, float(wait))
+        return Capacity(free, float(wait))
 
     return take

@@ -1,6 +1,7 @@
-"""Adapters for agent frameworks, one module each, and helpers for loops written by hand."""
+"""Adapters for agent frameworks, the base to build another on, and helpers for your own loop."""
 
+from loopfuse.integrations.adapter import Adapter, default_detector
 from loopfuse.integrations.history import enforce, refusal
-from loopfuse.integrations.sessions import default_detector
+from loopfuse.integrations.monitor import RunMonitor
 
-__all__ = ["default_detector", "enforce", "refusal"]
+__all__ = ["Adapter", "RunMonitor", "default_detector", "enforce", "refusal"]

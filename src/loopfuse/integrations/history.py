@@ -46,5 +46,5 @@ def refusal(session: Session, call: object) -> str | None:
     verdict = session.check(call)
     if not verdict.enforced or verdict.action is Action.CONTINUE:
         return None
-    # Even a stop answers the call, so that the history can be sent again.
+    # A stopped call gets a result too, since providers refuse a history with an unanswered call.
     return verdict.message if verdict.action is Action.NUDGE else f"{MARK} {verdict.message}"

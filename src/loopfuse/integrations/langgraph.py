@@ -1,21 +1,18 @@
 """Wrappers for the model node and the tool node of a LangGraph graph."""
 
-import asyncio
 import copy
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError, InputError
+from loopfuse.guards.tools import is_async
 from loopfuse.integrations.extras import needs
-from loopfuse.integrations.graph_watch import GraphWatch, Request, messages_of, verdict_of
-from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
+from loopfuse.integrations.graphs import GraphAdapter, messages_of, verdict_of
+from loopfuse.integrations.monitor import RunMonitor
 
 with needs("langchain"):
-    from langchain_core.messages import BaseMessage
-    from langchain_core.runnables import RunnableConfig
+    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
     from langgraph.prebuilt import ToolNode
     from langgraph.types import Command
 
@@ -24,78 +21,46 @@ __all__ = ["Loopfuse", "verdict_of"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Loopfuse:
-    """For graphs whose state has ``messages``.
-
-    ``session`` and ``client`` are values, or functions of the run's config.
-    """
-
-    def __init__(
-        self,
-        detector: Detector | None = None,
-        *,
-        session: SessionChoice[RunnableConfig] = None,
-        client: ClientChoice[RunnableConfig] = None,
-    ) -> None:
-        self._graph = GraphWatch(Sessions(detector, session, client))
+class Loopfuse(GraphAdapter[Callable[..., Any]]):
+    """For graphs whose state has ``messages``. A run's context is its config."""
 
     def node(self, function: F, *, fallback: F | None = None) -> F:
-        """Watch the node function that asks the model.
+        """Monitor the node function that asks the model.
 
         On a stop it is not called, and the node gives a last message without tool calls; see
         ``verdict_of``. ``fallback`` is called in its place from a nudge until the next human turn.
         """
-        graph, other = self._graph, fallback or function
-        if not (callable(function) and callable(other)) or _is_async(function) != _is_async(other):
+        other = fallback or self.fallback or function
+        if not (callable(function) and callable(other)) or is_async(function) != is_async(other):
             raise ConfigError("node takes a function, and a fallback that is sync or async like it")
 
-        def call(request: Request, state: Any, *args: Any, **kwargs: Any) -> Any:
-            chosen = other if request.watch.struggling else function
-            return chosen(
-                _with_messages(state, request.nudged(messages_of(state))), *args, **kwargs
-            )
+        def call(state: Any, args: Any, kwargs: Any, monitor: RunMonitor) -> Any:
+            state = _with_messages(state, monitor.with_nudges(messages_of(state), HumanMessage))
+            return (other if monitor.needs_fallback else function)(state, *args, **kwargs)
 
         def run(state: Any, *args: Any, **kwargs: Any) -> Any:
-            request = graph.before_model(state)
-            if request.stop:
-                return {"messages": [request.stop]}
-            try:
-                messages = _messages_in(output := call(request, state, *args, **kwargs))
-            except BaseException:
-                graph.model_failed(request)
-                raise
-            if (reply := graph.after_model(request, messages)) and not reply.tool_calls:
-                graph.end([reply])
-            return output
+            return self._call_model(state, functools.partial(call, state, args, kwargs))
 
         async def arun(state: Any, *args: Any, **kwargs: Any) -> Any:
-            request = await asyncio.to_thread(graph.before_model, state)
-            if request.stop:
-                return {"messages": [request.stop]}
-            try:
-                messages = _messages_in(output := await call(request, state, *args, **kwargs))
-            except BaseException:
-                await asyncio.to_thread(graph.model_failed, request)
-                raise
-            if (reply := graph.after_model(request, messages)) and not reply.tool_calls:
-                await asyncio.to_thread(graph.end, [reply])
-            return output
+            return await self._acall_model(state, functools.partial(call, state, args, kwargs))
 
         # LangGraph reads the signature, for the state's schema and what else to pass.
-        return cast(F, functools.wraps(function)(arun if _is_async(function) else run))
+        return cast(F, functools.wraps(function)(arun if is_async(function) else run))
 
     def tools(self, tools: Sequence[Any], **options: Any) -> ToolNode:
         """A ``ToolNode`` that does not run a pointless repeat. It takes the same options."""
         return ToolNode(
             tools,
-            wrap_tool_call=self._graph.wrap_tool_call,
-            awrap_tool_call=self._graph.awrap_tool_call,
+            wrap_tool_call=self.wrap_tool_call,
+            awrap_tool_call=self.awrap_tool_call,
             **options,
         )
 
+    def _stop_output(self, stop: AIMessage) -> Any:
+        return {"messages": [stop]}
 
-def _is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    def _read_output(self, output: Any) -> tuple[Sequence[Any], bool]:
+        return _messages_in(output), True  # LangGraph does not tell a node that the run is over.
 
 
 def _with_messages(state: Any, messages: list[Any]) -> Any:

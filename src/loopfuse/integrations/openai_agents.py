@@ -7,10 +7,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from loopfuse._values import fields, first
-from loopfuse.detector import Detector
+from loopfuse.integrations.adapter import Adapter
 from loopfuse.integrations.extras import needs
-from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
-from loopfuse.integrations.watch import Watch
+from loopfuse.integrations.monitor import RunMonitor
 from loopfuse.step import Step
 from loopfuse.transcripts import read_messages
 from loopfuse.transcripts.blocks import result_value
@@ -32,33 +31,18 @@ class RunStopped(LoopDetected, agents.AgentsException):
     """Ends a run as the limit on turns does. ``run_data`` is the work so far."""
 
 
-class Loopfuse:
-    """Use in place of ``Runner``, with the same arguments. A stop raises ``RunStopped``.
-
-    ``fallback`` answers from a nudge until the next human turn. ``session`` and ``client`` are
-    values, or functions of the run's ``context``.
-    """
-
-    def __init__(
-        self,
-        detector: Detector | None = None,
-        *,
-        fallback: Model | str | None = None,
-        session: SessionChoice[Any] = None,
-        client: ClientChoice[Any] = None,
-    ) -> None:
-        self._sessions = Sessions(detector, session, client)
-        self._fallback = fallback
+class Loopfuse(Adapter[Any, Model]):
+    """Use in place of ``Runner``, with the same arguments. A stop raises ``RunStopped``."""
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> agents.RunResult:
-        run = _Run(self._sessions, self._fallback, options)
+        run = _Run(self, options)
         try:
             return await Runner.run(starting_agent, input, **run.options)
         finally:
             await asyncio.to_thread(run.end)
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> agents.RunResult:
-        run = _Run(self._sessions, self._fallback, options)
+        run = _Run(self, options)
         try:
             return Runner.run_sync(starting_agent, input, **run.options)
         finally:
@@ -67,9 +51,9 @@ class Loopfuse:
     def run_streamed(
         self, starting_agent: Agent[Any], input: Any, **options: Any
     ) -> agents.RunResultStreaming:
-        run = _Run(self._sessions, self._fallback, options)
+        run = _Run(self, options)
         result = Runner.run_streamed(starting_agent, input, **run.options)
-        if task := result.run_loop_task:  # For failures: otherwise the run has ended itself.
+        if task := result.run_loop_task:  # A run that fails calls no hook, so it is ended here.
             task.add_done_callback(lambda _: task.get_loop().run_in_executor(None, run.end))
         return result
 
@@ -77,41 +61,38 @@ class Loopfuse:
 class _Run(agents.RunHooks[Any]):
     """The hooks and the config of one run. The caller's own are called too."""
 
-    def __init__(
-        self, sessions: Sessions[Any], fallback: Model | str | None, options: dict[str, Any]
-    ) -> None:
-        self._sessions = sessions
-        self._fallback = fallback
+    def __init__(self, adapter: Loopfuse, options: dict[str, Any]) -> None:
+        self._adapter, self._fallback = adapter, adapter.fallback
         self._hooks = options.get("hooks") or agents.RunHooks()
         given = options.get("run_config") or {}
-        self._given: RunConfig = RunConfig(**given) if isinstance(given, dict) else given
-        self._config = config = copy.copy(self._given)
+        self._original: RunConfig = RunConfig(**given) if isinstance(given, dict) else given
+        self._config = config = copy.copy(self._original)
         config.call_model_input_filter = self
         config.tool_error_formatter = self._tool_failed
         self.options = {**options, "hooks": self, "run_config": config}
         memory = options.get("session")
-        self._thread = options.get("conversation_id") or (
+        self._conversation = options.get("conversation_id") or (
             None if memory is None else memory.session_id
         )
-        self._watch: Watch | None = None
-        self._ticket: Hashable | None = None
+        self._monitor: RunMonitor | None = None
+        self._key: Hashable = None
         self._agent: Agent[Any] | None = None
         self._tools_running = 0
         self._failed: set[str] = set()
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         """The input filter. Agents that are used as tools inherit it, and are left alone."""
-        watch = None
+        monitor = None
         if data.agent is self._agent and not self._tools_running:
-            watch = await asyncio.to_thread(self._ask, data)
+            monitor = await asyncio.to_thread(self._before_request, data)
         request = data.model_data
-        if theirs := self._given.call_model_input_filter:
-            request = await _settled(theirs(data))
-        if watch:
-            request.input = watch.with_nudges(request.input, _user_message)
+        if theirs := self._original.call_model_input_filter:
+            request = await _awaited(theirs(data))
+        if monitor:
+            request.input = monitor.with_nudges(request.input, _user_message)
         return request
 
-    def _ask(self, data: CallModelData[Any]) -> Watch:
+    def _before_request(self, data: CallModelData[Any]) -> RunMonitor:
         latest, prompts, results = None, [], []
         for item in reversed(data.model_data.input):
             if (message := parse_message(item)) is None:
@@ -122,73 +103,72 @@ class _Run(agents.RunHooks[Any]):
             results += message.results
             if message.role == "user":
                 prompts.append(message.text)
-        if (watch := self._watch) is None:
-            self._ticket = _ticket(latest)
-            earlier = self._sessions.find(self._ticket)
-            watch = self._watch = self._sessions.open(
-                data.context, earlier, self._thread, alone=True
+        if (monitor := self._monitor) is None:
+            self._key = _resume_key(latest)
+            monitor = self._monitor = self._adapter.start(
+                data.context, conversation_id=self._conversation, resume_key=self._key
             )
-        for result in reversed(results):  # Those that no hook is told of, such as handoffs.
-            watch.answer(result.id, result.value, result.error)
-        if verdict := watch.ask(reversed(prompts)):
+        for result in reversed(results):  # No hook reports some results, such as a handoff's.
+            monitor.after_tool(result.id, result.value, result.error)
+        if verdict := monitor.before_model(reversed(prompts)):
             self.end()
             raise RunStopped(verdict)
-        self._choose_model(watch)
-        if not watch.session.config.watch_only:
+        self._choose_model(monitor)
+        if not monitor.session.config.watch_only:
             _add_guardrail(data.agent)
-        return watch
+        return monitor
 
-    def _choose_model(self, watch: Watch) -> None:
-        fallback = self._fallback if watch.struggling else None
-        self._config.model = fallback or self._given.model
+    def _choose_model(self, monitor: RunMonitor) -> None:
+        fallback = self._fallback if monitor.needs_fallback else None
+        self._config.model = fallback or self._original.model
 
     async def refuse(self, context: Any) -> str | None:
-        if (watch := self._watch) is None or context.agent is not self._agent:
+        if (monitor := self._monitor) is None or context.agent is not self._agent:
             return None
-        if text := await watch.arefusal(context.tool_call):
-            await self._answer(watch, context.tool_call_id, text)
+        if text := await monitor.abefore_tool(context.tool_call):
+            await self._report_result(monitor, context.tool_call_id, text)
         return text
 
-    async def _answer(self, watch: Watch, call_id: str, result: Any) -> None:
-        watch.answer(call_id, result, call_id in self._failed or None)
+    async def _report_result(self, monitor: RunMonitor, call_id: str, result: Any) -> None:
+        monitor.after_tool(call_id, result, call_id in self._failed or None)
         # A streamed run picks its model before it calls the filter.
-        if self._fallback and not watch.waiting:
-            await asyncio.to_thread(watch.judge)
-            self._choose_model(watch)
+        if self._fallback and not monitor.awaits_results:
+            await asyncio.to_thread(monitor.judge)
+            self._choose_model(monitor)
 
     async def _tool_failed(self, failure: ToolErrorFormatterArgs[Any]) -> str | None:
         self._failed.add(failure.call_id)
-        theirs = self._given.tool_error_formatter
-        return await _settled(theirs(failure)) if theirs else None
+        theirs = self._original.tool_error_formatter
+        return await _awaited(theirs(failure)) if theirs else None
 
     def end(self) -> None:
-        watch, self._watch = self._watch, None
-        if watch:
-            self._sessions.end(self._ticket, watch)
+        monitor, self._monitor = self._monitor, None
+        if monitor:
+            monitor.end(self._key)
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
-        if self._watch:
+        if self._monitor:
             model = self._config.model or agent.model or get_default_model()
             name = model if isinstance(model, str) else getattr(model, "model", None)
             usage = read_usage(response.usage) if response.usage.total_tokens else None
             whole = {"object": "response", "output": response.output, "usage": usage, "model": name}
             step = read_messages([whole])[0]
             assert isinstance(step, Step)
-            self._watch.reply(step)
-            self._ticket = _ticket(response.output[-1] if response.output else None)
+            self._monitor.after_reply(step)
+            self._key = _resume_key(response.output[-1] if response.output else None)
             self._failed.clear()
         await self._hooks.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        if self._watch and isinstance(tool, agents.FunctionTool):
+        if self._monitor and isinstance(tool, agents.FunctionTool):
             self._tools_running += 1
         await self._hooks.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        if self._watch and isinstance(tool, agents.FunctionTool):
+        if self._monitor and isinstance(tool, agents.FunctionTool):
             self._tools_running -= 1
             shown = agents.ItemHelpers.tool_call_output_item(context.tool_call, result)["output"]
-            await self._answer(self._watch, context.tool_call_id, result_value(shown))
+            await self._report_result(self._monitor, context.tool_call_id, result_value(shown))
         await self._hooks.on_tool_end(context, agent, tool, result)
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
@@ -218,7 +198,7 @@ async def _guardrail(data: agents.ToolInputGuardrailData) -> ToolGuardrailFuncti
 
 
 def _add_guardrail(agent: Agent[Any]) -> None:
-    """Only a tool's own guardrails can skip a call. Ours stays, and allows all in other runs."""
+    """Only a tool's own guardrails can skip a call. This one has no effect in other runs."""
     tools: Sequence[Any] = [*agent.tools, *agent.mcp_servers]
     for tool in tools:
         present = getattr(tool, "tool_input_guardrails", [_guardrail]) or []
@@ -226,8 +206,8 @@ def _add_guardrail(agent: Agent[Any]) -> None:
             tool.tool_input_guardrails = [*present, _guardrail]
 
 
-def _ticket(item: object) -> Hashable | None:
-    """Chat Completions models give every message the same id."""
+def _resume_key(item: object) -> Hashable:
+    """The id of an output item, unless it is the one that all Chat Completions messages get."""
     found = first(fields(item), "call_id", "id")
     return None if found in (None, FAKE_RESPONSES_ID) else ("agents", found)
 
@@ -236,5 +216,5 @@ def _user_message(text: str) -> Any:
     return {"role": "user", "content": text}
 
 
-async def _settled(value: Any) -> Any:
+async def _awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value

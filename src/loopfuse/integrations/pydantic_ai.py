@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 from loopfuse._values import parsed
-from loopfuse.detector import Detector
+from loopfuse.integrations.adapter import Adapter
 from loopfuse.integrations.extras import needs
-from loopfuse.integrations.sessions import ClientChoice, SessionChoice, Sessions
-from loopfuse.integrations.watch import Watch
+from loopfuse.integrations.monitor import RunMonitor
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import binary
 from loopfuse.transcripts.usage import read_usage
@@ -37,25 +36,13 @@ class RunStopped(LoopDetected, AgentRunError):
         self.message = verdict.reason
 
 
-class Loopfuse(AbstractCapability[Any]):
-    """``Agent(model, capabilities=[Loopfuse()])``. A stop raises ``RunStopped``.
+class Loopfuse(Adapter[RunContext[Any], Model], AbstractCapability[Any]):
+    """``Agent(model, capabilities=[Loopfuse()])``. A stop raises ``RunStopped``."""
 
-    ``fallback`` answers from a nudge until the next human turn. ``session`` and ``client`` are
-    values, or functions of the ``RunContext``.
-    """
+    _monitor: RunMonitor
 
-    _watch: Watch
-
-    def __init__(
-        self,
-        detector: Detector | None = None,
-        *,
-        fallback: Model | str | None = None,
-        session: SessionChoice[RunContext[Any]] = None,
-        client: ClientChoice[RunContext[Any]] = None,
-    ) -> None:
-        self._sessions = Sessions(detector, session, client)
-        self._fallback = infer_model(fallback) if fallback else None
+    def load_model(self, name: str) -> Model:
+        return infer_model(name)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -67,25 +54,30 @@ class Loopfuse(AbstractCapability[Any]):
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        self._watch = await asyncio.to_thread(self._open, ctx)
+        self._monitor = await asyncio.to_thread(
+            self.start,
+            ctx,
+            conversation_id=None if _is_generated(ctx.conversation_id) else ctx.conversation_id,
+            resume_key=ctx.messages[-1].run_id if ctx.messages else None,
+        )
         try:
             result = await handler()
             self._read_since_reply(ctx, result.all_messages())
             return result
         finally:
-            await asyncio.to_thread(self._sessions.end, ctx.run_id, self._watch)
+            await asyncio.to_thread(self._monitor.end, ctx.run_id)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        watch = self._watch
+        monitor = self._monitor
         prompts = self._read_since_reply(ctx, ctx.messages)
-        if verdict := await asyncio.to_thread(watch.ask, prompts):
+        if verdict := await asyncio.to_thread(monitor.before_model, prompts):
             raise RunStopped(verdict)
-        if nudge := watch.take_nudge():
+        if nudge := monitor.take_nudge():
             ctx.enqueue(nudge)
-        if self._fallback and watch.struggling:
-            return replace(request_context, model=self._fallback)
+        if self.fallback and monitor.needs_fallback:
+            return replace(request_context, model=self.fallback)
         return request_context
 
     async def after_model_request(
@@ -96,7 +88,7 @@ class Loopfuse(AbstractCapability[Any]):
         response: parts.ModelResponse,
     ) -> parts.ModelResponse:
         usage = read_usage(response.usage)
-        self._watch.reply(
+        self._monitor.after_reply(
             Step(
                 text="\n".join(filter(None, (response.thinking, response.text))),
                 calls=[_call(part) for part in response.tool_calls],
@@ -109,31 +101,26 @@ class Loopfuse(AbstractCapability[Any]):
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: parts.ToolCallPart, tool_def: Any, args: dict[str, Any]
     ) -> dict[str, Any]:
-        if text := await self._watch.arefusal(_call(call)):
+        if text := await self._monitor.abefore_tool(_call(call)):
             raise SkipToolExecution(text)
         return args
-
-    def _open(self, ctx: RunContext[Any]) -> Watch:
-        last_run = ctx.messages[-1].run_id if ctx.messages else None
-        thread = None if _is_generated(ctx.conversation_id) else ctx.conversation_id
-        return self._sessions.open(ctx, self._sessions.find(last_run), thread, alone=True)
 
     def _read_since_reply(
         self, ctx: RunContext[Any], messages: Sequence[parts.ModelMessage]
     ) -> list[str]:
-        """Note the results that follow the last reply, and return the prompts that do."""
+        """Report the results that follow the last reply, and return the prompts that follow it."""
         start = len(messages)
         while start and not isinstance(messages[start - 1], parts.ModelResponse):
             start -= 1
         prompts = []
         for message in messages[start:]:
-            # What a tool adds for the model to see is a prompt too, in the message of its result.
+            # A tool's extra content comes as a prompt part beside its result, and is no user's.
             has_results = any(isinstance(part, parts.ToolReturnPart) for part in message.parts)
             for part in message.parts:
                 if isinstance(part, parts.ToolReturnPart):
                     texts = [part.model_response_str(wrap_if_error=False), *map(_text, part.files)]
                     failed = part.outcome in _FAILED or None
-                    self._watch.answer(part.tool_call_id, "\n".join(texts), failed)
+                    self._monitor.after_tool(part.tool_call_id, "\n".join(texts), failed)
                 elif isinstance(part, parts.UserPromptPart) and (
                     not has_results or part.content == ctx.prompt
                 ):
@@ -153,7 +140,7 @@ def _text(content: object) -> str:
 
 
 def _is_generated(conversation_id: str | None) -> bool:
-    """Every run gets an id, a UUID7 if the caller gave none, and most are never seen again."""
+    """Whether Pydantic AI made the id up, as it does with a UUID7 if the caller gave none."""
     try:
         return uuid.UUID(conversation_id or "").version == 7
     except ValueError:

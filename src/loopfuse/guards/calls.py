@@ -1,11 +1,10 @@
-"""One guarded call's dealings with its session. Calls that overlap are reported as one step."""
+"""Check and record one call of a guarded tool. Calls that overlap are reported as one step."""
 
 import traceback
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from loopfuse._locks import ForkSafeLock
 from loopfuse.session import Session
@@ -28,28 +27,27 @@ class Counts:
 
 
 @dataclass(slots=True)
-class _Traffic:
+class _ToolActivity:
     running: int = 0
     finished: list[ToolCall] = field(default_factory=list)
-    """Calls that wait for those that they overlap with."""
+    """Calls that are recorded once all the calls that overlap with them have finished."""
     counts: dict[str, Counter[str]] = field(default_factory=dict)
 
 
-_TRAFFIC: WeakKeyDictionary[Session, _Traffic] = WeakKeyDictionary()
 _GUARD = ForkSafeLock()
 
 
 def tool_counts(session: Session) -> dict[str, Counts]:
     """The calls that guarded tools got in a session, in this process, by tool."""
     with _GUARD.lock:
-        counts = _TRAFFIC.get(session, _Traffic()).counts
+        counts = session.notes.get(_ToolActivity, _ToolActivity()).counts
         return {tool: Counts(**counted) for tool, counted in counts.items()}
 
 
-class Visit:
-    """In order: ``ask``, run the tool inside ``with``, ``leave``, ``report``, ``outcome``.
+class GuardedCall:
+    """In order: ``check``, run the tool inside ``with``, ``finish``, ``record``, ``outcome``.
 
-    Only ``ask`` and ``report`` use the session, and so may take time.
+    Only ``check`` and ``record`` use the session, and so may take time.
     """
 
     def __init__(self, session: Session, call: ToolCall) -> None:
@@ -62,16 +60,15 @@ class Visit:
         self._ran = False
         self._counted = ["calls"]
         with _GUARD.lock:
-            self._traffic = traffic = _TRAFFIC.get(session) or _Traffic()
-            _TRAFFIC[session] = traffic
-            traffic.running += 1
-            # This call may follow from those that have finished, so their step ends here. Else
-            # one long call, such as a sub-agent, would hide all that happens meanwhile.
-            self._due, traffic.finished = traffic.finished, []
+            self._activity = activity = session.notes.setdefault(_ToolActivity, _ToolActivity())
+            activity.running += 1
+            # This call may depend on those that have finished, so their step ends here. Otherwise
+            # one long call, such as a sub-agent, would make one step of all the calls during it.
+            self._unrecorded, activity.finished = activity.finished, []
 
-    def ask(self) -> bool:
+    def check(self) -> bool:
         """Whether to run the tool."""
-        self.report()
+        self.record()
         verdict = self._session.check(self._call)
         if verdict.action is Action.CONTINUE:
             return True
@@ -80,10 +77,11 @@ class Visit:
             return True
         if verdict.action is Action.STOP:
             if self._session.verdict.action is not Action.STOP:
-                self._finish(result=MARK)  # Only a reported call makes the stop hold, and be heard.
+                # The stop holds and reaches subscribers only once a call is recorded.
+                self._set_outcome(result=MARK)
             raise LoopDetected(verdict)
         self.result = verdict.message
-        self._finish(result=verdict.message)
+        self._set_outcome(result=verdict.message)
         return False
 
     def __enter__(self) -> None:
@@ -91,35 +89,35 @@ class Visit:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
         if error is None:
-            self._finish(result=_answer(self.result))
+            self._set_outcome(result=_recordable(self.result))
         elif isinstance(error, Exception):  # A call that is cancelled has no outcome to judge.
             self._error = error
             self._counted.append("failed")
-            self._finish(error="".join(traceback.format_exception_only(error)).strip())
+            self._set_outcome(error="".join(traceback.format_exception_only(error)).strip())
         return self._error is not None
 
-    def leave(self) -> bool:
-        """Whether this call completes a step, which it must then report."""
-        traffic = self._traffic
+    def finish(self) -> bool:
+        """Whether this call completes a step, which it must then record."""
+        activity = self._activity
         with _GUARD.lock:
-            traffic.counts.setdefault(self._call.name, Counter()).update(self._counted)
-            traffic.running -= 1
+            activity.counts.setdefault(self._call.name, Counter()).update(self._counted)
+            activity.running -= 1
             if self._finished:
-                traffic.finished.append(self._finished)
-            if not traffic.running:
-                self._due, traffic.finished = self._due + traffic.finished, []
-        return bool(self._due)
+                activity.finished.append(self._finished)
+            if not activity.running:
+                self._unrecorded, activity.finished = self._unrecorded + activity.finished, []
+        return bool(self._unrecorded)
 
-    def report(self) -> None:
+    def record(self) -> None:
         with _GUARD.lock:
-            calls, self._due = self._due, []
+            calls, self._unrecorded = self._unrecorded, []
         if calls:
             verdict = self._session.record(*calls)
             if verdict.enforced and verdict.action is not Action.CONTINUE:
                 self._verdict = verdict
 
     def outcome(self, on_nudge: Callable[[Any, str], Any]) -> Any:
-        """Return or raise what the caller gets. After a call that ran, a stop meets the next."""
+        """Return or raise what the caller gets. If the tool ran, a stop waits for the next call."""
         verdict = self._verdict
         if verdict and verdict.action is Action.STOP and not self._ran:
             raise LoopDetected(verdict)
@@ -130,11 +128,11 @@ class Visit:
             raise self._error
         return on_nudge(self.result, nudge) if nudge and self._ran else self.result
 
-    def _finish(self, **outcome: object) -> None:
+    def _set_outcome(self, **outcome: object) -> None:
         self._finished = self._call.model_copy(update=outcome)
 
 
-def _answer(result: object) -> object:
+def _recordable(result: object) -> object:
     """A result as a session takes it, where ``None`` means that none has come."""
     if isinstance(result, Iterator | AsyncIterator | Awaitable):
         return None  # Reading it would take it from the caller.
@@ -142,7 +140,7 @@ def _answer(result: object) -> object:
 
 
 def _add_to_error(error: Exception, nudge: str) -> None:
-    """Agent loops show the model ``str(error)``, which leaves notes out."""
+    """Prefer the message to a note, since agent loops show the model only ``str(error)``."""
     if len(error.args) == 1 and type(error).__str__ is Exception.__str__:
         text = error.args[0]
         if isinstance(text, str):

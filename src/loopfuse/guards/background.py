@@ -7,19 +7,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 log = logging.getLogger("loopfuse")
 T = TypeVar("T")
 
 MOST_WAITING = 256
-#: The longest that all outboxes together delay the end of the process.
+#: The longest that all queues together delay the end of the process.
 EXIT_SECONDS = 5.0
 
-_OPEN: set["Outbox[object]"] = set()
+_OPEN: set["BackgroundQueue[Any]"] = set()
 
 
-class Outbox(Generic[T]):
+class BackgroundQueue(Generic[T]):
     """``periodic`` is asked for an item every ``period`` seconds, and once more at the end."""
 
     def __init__(
@@ -32,10 +32,10 @@ class Outbox(Generic[T]):
         self._periodic = periodic
         self._period = period
         self._reset()
-        _OPEN.add(self)  # type: ignore[arg-type]
+        _OPEN.add(self)
 
     def _reset(self) -> None:
-        """Also in a forked child: it has no thread, and what waits is the parent's to send."""
+        """Also runs in a forked child, which has no thread and must not send the parent's items."""
         self.dropped = 0
         self._waiting: deque[T] = deque()
         self._changed = threading.Condition()
@@ -43,7 +43,7 @@ class Outbox(Generic[T]):
         self._closed = False
 
     def start(self) -> None:
-        """Not before there is work, so that a parent that only forks has no thread."""
+        """Start the thread on first use, so that a server's parent process forks without one."""
         if self._thread is None:
             with self._changed:
                 if self._thread is None:
@@ -87,30 +87,30 @@ class Outbox(Generic[T]):
                 self._changed.wait_for(lambda: self._waiting or self._closed, pause)
                 if self._closed:
                     return
-                # Under the lock, so that a close cannot miss an item that is on its way.
+                # This holds the lock, so that ``close`` cannot miss the periodic item.
                 if self._period and due and time.monotonic() >= due:
                     due = time.monotonic() + self._period
                     self.put(self._periodic())
             if self._waiting:
                 try:
                     self._send(self._waiting[0])
-                except BaseException:  # Even SystemExit would only end this thread, unseen.
+                except BaseException:  # SystemExit too, which would silently end this thread.
                     log.exception("An alert's callback raised.")
                 with self._changed:
-                    self._waiting.popleft()  # Only now, so that a flush waits for it.
+                    self._waiting.popleft()  # Removed after sending, so that ``flush`` waits.
                     self._changed.notify_all()
 
 
 @atexit.register
 def _close_all() -> None:
     deadline = time.monotonic() + EXIT_SECONDS
-    for outbox in list(_OPEN):
-        outbox.close(max(deadline - time.monotonic(), 0))
+    for queue in list(_OPEN):
+        queue.close(max(deadline - time.monotonic(), 0))
 
 
 def _reset_all() -> None:
-    for outbox in _OPEN:
-        outbox._reset()
+    for queue in _OPEN:
+        queue._reset()
 
 
 if hasattr(os, "register_at_fork"):

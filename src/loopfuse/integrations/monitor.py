@@ -1,0 +1,135 @@
+"""The hooks that every framework has, and what they do with a session."""
+
+import asyncio
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from loopfuse.detector import Detector
+from loopfuse.integrations import resume
+from loopfuse.integrations.history import refusal
+from loopfuse.session import Session
+from loopfuse.step import Step, Usage
+from loopfuse.verdict import Action, Kind, Verdict
+
+M = TypeVar("M")
+
+
+class RunMonitor:
+    """Follows one run of an agent. Made by ``Adapter.start``.
+
+    ``before_model``, ``judge`` and ``end`` may block, so async code calls them in a thread.
+    """
+
+    def __init__(self, detector: Detector, session: Session, state: resume.RunState) -> None:
+        self._detector, self.session, self._state = detector, session, state
+        self.named = state.named
+        """The caller or the conversation named the session, so it stays open after the run."""
+
+    def before_model(self, prompts: Iterable[str] = ()) -> Verdict | None:
+        """Judge the last reply, and report the user messages since. Returns a stop, if any."""
+        state, verdict = self._state, self.judge()
+        for prompt in prompts:
+            if prompt not in state.prompts:  # A request may be retried.
+                state.prompts.append(prompt)
+                if self.session.hear(prompt):
+                    verdict = state.nudge = None
+                    state.needs_fallback, state.stops, state.sent_nudges = False, 0, []
+        # Feeding no messages returns a stop that still holds, or that of a spent budget.
+        verdict = verdict or self.session.feed([])
+        if not verdict.enforced or verdict.action is not Action.STOP:
+            return None
+        state.stops += 1
+        state.nudge, state.prompts = None, []
+        return verdict
+
+    def after_reply(self, step: Step) -> None:
+        """Report a model's reply. It is judged later, together with the results of its calls."""
+        self._state.reply, self._state.calls, self._state.prompts = step, list(step.calls), []
+
+    def before_tool(self, call: object) -> str | None:
+        """The text to use as a call's result instead of running it; ``None`` to run it."""
+        return refusal(self.session, call)
+
+    async def abefore_tool(self, call: object) -> str | None:
+        """``before_tool``, in a thread only if it could wait for a store or for another run."""
+        if self.named or self._detector.store is not None:
+            return await asyncio.to_thread(self.before_tool, call)
+        return self.before_tool(call)
+
+    def after_tool(self, call_id: str | None, result: Any, error: bool | str | None = None) -> None:
+        """Report the result of one of the reply's calls. A second result for it is ignored."""
+        for n, call in enumerate(self._state.calls):
+            if call.id == call_id and call.result is None:
+                outcome = {"result": "" if result is None else result, "error": error}
+                self._state.calls[n] = call.model_copy(update=outcome)
+                return
+
+    def end(self, resume_key: Hashable = None) -> None:
+        """Count the last reply, and suspend the session unless it is named. Safe to repeat."""
+        state = self._state
+        if not state.ended:
+            state.ended = True
+            try:
+                if not self.awaits_results:
+                    self.judge()
+                elif (reply := state.reply) and reply.usage and reply.usage.tokens:
+                    # The results may still come, after an approval, but the tokens are spent.
+                    state.reply = reply.model_copy(update={"usage": Usage()})
+                    self.session.charge(reply.usage, reply.model)
+            finally:
+                if not self.named:
+                    self.session.suspend()
+        self.save(resume_key)
+
+    def save(self, resume_key: Hashable) -> None:
+        """Let ``Adapter.start`` and ``Adapter.find`` reach this run by a key."""
+        if resume_key is not None:
+            resume.save(self.session, (weakref.ref(self._detector), resume_key), self._state)
+
+    def judge(self) -> Verdict | None:
+        """Judge the last reply now, if that has not been done."""
+        state = self._state
+        reply, calls, state.reply, state.calls = state.reply, state.calls, None, []
+        if reply is None:
+            return None
+        verdict = self.session.observe(reply.model_copy(update={"calls": calls}))
+        if verdict.enforced and verdict.action is Action.NUDGE:
+            state.nudge = verdict.message
+            state.needs_fallback |= verdict.kind is not Kind.BUDGET
+        return verdict
+
+    @property
+    def awaits_results(self) -> bool:
+        return any(call.result is None for call in self._state.calls)
+
+    @property
+    def stops(self) -> int:
+        """How many model requests have been refused in this turn."""
+        return self._state.stops
+
+    @property
+    def needs_fallback(self) -> bool:
+        """Whether the agent has been nudged about a loop in this turn."""
+        return self._state.needs_fallback
+
+    def take_nudge(self) -> str | None:
+        """The nudge that is due, once, for an adapter that adds it to the stored history."""
+        nudge, self._state.nudge = self._state.nudge, None
+        return nudge
+
+    def with_nudges(self, messages: Sequence[M], as_message: Callable[[str], M]) -> list[M]:
+        """A request's messages with this turn's nudges, each where the model first saw it."""
+        sent = self._state.sent_nudges
+        if messages and (nudge := self.take_nudge()):
+            sent.append((len(messages), messages[-1], as_message(nudge)))
+        # Drop a nudge if the history before it has changed, or if it is now in the history.
+        sent[:] = [
+            (at, before, message)
+            for at, before, message in sent
+            if before in messages[at - 1 : at] and message not in messages[at : at + 1]
+        ]
+        nudged = list(messages)
+        for at, _, message in reversed(sent):
+            nudged.insert(at, message)
+        return nudged
