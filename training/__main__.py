@@ -1,18 +1,21 @@
-"""Fit to real labelled runs and the written ones, and print the accuracy tables."""
+"""Fit the probes, the scorer and the default thresholds, and print the accuracy tables."""
 
 import argparse
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 
+from loopfuse._detection import probes
 from loopfuse._detection.measurement import ALL_SIGNALS, CHEAP_SIGNALS, HASH_SIGNALS
-from loopfuse._detection.probes import PROBES_FILE, fit_probes
 from loopfuse._detection.scorer import SCORER_FILE
+from loopfuse._values import printable
 from loopfuse.config import THRESHOLDS_FILE, Loops
 from loopfuse.embedding.encoder import load_encoder
-from loopfuse.errors import InputError
+from loopfuse.embedding.manifest import shipped_models
+from loopfuse.errors import InputError, LoopfuseError
 from loopfuse.packaged import MODELS, SCENARIOS
 from loopfuse.transcripts import Run, read_runs
 from loopfuse.tuning.figures import Flagged, figures
@@ -26,78 +29,108 @@ from training.samples import Sample, collect
 PAIRS = sorted((Path(__file__).parents[1] / "tests" / "data" / "pairs").glob("*.jsonl"))
 # The search starts here, not from the last defaults, so that the result depends on the data alone.
 START = Loops(drain=0.7, nudge_at=0.5, stop_at=1.5)
-# A lower drain does as well on the real runs, and disturbs twice as many written healthy ones.
+# A lower drain does as well on the real runs, but flags twice as many written healthy runs.
 DRAIN = (0.7, 0.78)
-# The search keeps one run in hand under each limit; this spends it, for 1.5% of the successes.
-# Any more, and a healthy run is stopped when a whole source is left out.
+# The search stays one run below each limit, so this value lets it stop 1.5% of the successes.
+# With a higher one, leave-one-source-out validation stops a healthy run.
 TOLERANCE = Tolerance(successes_stopped=0.0168)
+#: The rows of the ablation. The last is the detector with all its layers.
 LAYERS = {"hashes": HASH_SIGNALS, "+ novelty": CHEAP_SIGNALS, "+ semantic": ALL_SIGNALS}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", help="real labelled runs; they set the thresholds")
-    real = _read(parser.parse_args().runs)
-    encoders = [load_encoder(path.parent.name) for path in sorted(MODELS.glob("*/manifest.json"))]
-    PROBES_FILE.write_text(json.dumps({each.id: fit_probes(each) for each in encoders}) + "\n")
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m training", description=__doc__)
+    add = parser.add_argument
+    add("runs", nargs="+", help="real labelled runs; they set the thresholds")
+    add("--pairs", type=Path, metavar="FILE", help="written runs in place of tests/data/pairs")
+    add("--out", type=Path, default=MODELS, metavar="FOLDER", help="by default models/")
+    options = parser.parse_args(arguments)
+    pairs = [options.pairs] if options.pairs else PAIRS
+    try:
+        real, written = _read(options.runs), _read([SCENARIOS, *pairs])
+        held_out_ids = _held_out_ids(pairs)
+        options.out.mkdir(parents=True, exist_ok=True)
+        probes_file = options.out / probes.PROBES_FILE.name
+        fitted = {each.id: probes.fit_probes(each) for each in map(load_encoder, shipped_models())}
+        probes_file.write_text(json.dumps(fitted) + "\n")
+        # Some signals come from the probes, so the scorer must be fitted with the new ones.
+        with mock.patch.object(probes, "PROBES_FILE", probes_file):
+            real_samples = collect(real, load_encoder())
+            written_samples = collect(written, load_encoder(), written=True)
+        _train(
+            real_samples,
+            [sample for sample in written_samples if sample.run.id not in held_out_ids],
+            [sample for sample in written_samples if sample.run.id in held_out_ids],
+            options.out,
+        )
+    except (LoopfuseError, OSError) as error:
+        parser.exit(2, f"{printable(str(error))}\n")
 
-    lines = (line for path in PAIRS for line in path.read_text("utf-8").splitlines())
-    held_out = {run["id"] for run in map(json.loads, lines) if run["split"] == "held_out"}
-    everything = collect(real, load_encoder())
-    everything += collect(_read([SCENARIOS, *PAIRS]), load_encoder(), written=True)
-    samples = [sample for sample in everything if sample.run.id not in held_out]
-    unseen = [sample for sample in everything if sample.run.id in held_out]
+
+def _train(real: list[Sample], written: list[Sample], held_out: list[Sample], out: Path) -> None:
+    """The scorer learns from ``real`` and ``written``, and the thresholds from ``real`` alone."""
+    samples, count = real + written, len(real)
+    real_runs = [sample.run for sample in real]
     by_task = folds([sample.run for sample in samples])
-
-    ablation, written = {}, {}
+    forests, ablation, held_out_ablation = {}, {}, {}
     for name, signals in LAYERS.items():
-        scored_runs = validation.out_of_fold(samples, signals, by_task)
-        search = Search(real, scored_runs[: len(real)], START, by_task[: len(real)], drain=DRAIN)
+        scored = validation.out_of_fold(samples, signals, by_task)
+        search = Search(real_runs, scored[:count], START, by_task[:count], drain=DRAIN)
         loops = search.best(TOLERANCE)
-        forests = validation.fit(samples, signals)
-        ablation[name] = _flag(samples[: len(real)], scored_runs, loops)
-        written[name] = _flag(unseen, validation.scored_runs(unseen, signals, forests), loops)
-        if signals == CHEAP_SIGNALS:
-            without_model = forests
-    SCORER_FILE.write_bytes(msgspec.json.encode(without_model | forests) + b"\n")
+        forests[signals] = validation.fit(samples, signals)
+        ablation[name] = _flag(real, scored[:count], loops)
+        held_out_scored = validation.score(held_out, signals, forests[signals])
+        held_out_ablation[name] = _flag(held_out, held_out_scored, loops)
+
+    # From here on, ``scored``, ``search`` and ``loops`` are those of the last row: all signals.
+    scorer = forests[CHEAP_SIGNALS] | forests[ALL_SIGNALS]
+    (out / SCORER_FILE.name).write_bytes(msgspec.json.encode(scorer) + b"\n")
     thresholds = loops.model_dump(include={"drain", "nudge_at", "stop_at"})
-    THRESHOLDS_FILE.write_text(json.dumps(thresholds) + "\n")
+    (out / THRESHOLDS_FILE.name).write_text(json.dumps(thresholds) + "\n")
     print(thresholds, "patience", loops.patience)
 
-    sources = sorted({sample.run.source or "" for sample in samples[: len(real)]})
-    # The written runs are in a fold of their own, so they are in every fit but that one.
-    by_source = [sources.index(run.source or "") for run in real]
-    rest = [len(sources)] * (len(samples) - len(real))
-    strangers = validation.out_of_fold(samples, ALL_SIGNALS, by_source + rest)[: len(real)]
-    _table(
-        "Real runs",
-        {
-            "out of fold": search.held_out(TOLERANCE),
-            "leave one source out": Search(real, strangers, START, by_source, drain=DRAIN).held_out(
-                TOLERANCE
-            ),
-        },
-    )
+    cross_validated = {
+        "out of fold": search.held_out(TOLERANCE),
+        "leave one source out": _leave_one_source_out(real, written),
+    }
+    _table("Real runs", cross_validated)
     _table("Real runs, out of fold, with thresholds for the same budget of false alarms", ablation)
-    _table("Written pairs that are kept out of all fitting", written)
-    _table("The same, by file", _by_source(written["+ semantic"]))
-    _table("Written runs, out of fold", _by_source(_flag(samples, scored_runs, loops)[len(real) :]))
+    if held_out:
+        _table("Written pairs that are kept out of all fitting", held_out_ablation)
+        _table("The same, by file", _by_source(held_out_ablation[name]))
+    _table("Written runs, out of fold", _by_source(_flag(written, scored[count:], loops)))
+
+
+def _leave_one_source_out(real: list[Sample], written: list[Sample]) -> list[Flagged]:
+    """Each real run, under a scorer and thresholds that were fitted without its source."""
+    runs = [sample.run for sample in real]
+    sources = sorted({run.source or "" for run in runs})
+    by_source = [sources.index(run.source or "") for run in runs]
+    scored = validation.out_of_fold(real, ALL_SIGNALS, by_source, extra=written)
+    return Search(runs, scored, START, by_source, drain=DRAIN).held_out(TOLERANCE)
 
 
 def _read(paths: Iterable[str | Path]) -> list[Run]:
     runs = []
     for run in read_runs(paths):
         if isinstance(run, InputError):
-            raise SystemExit(str(run))
+            raise run
         runs.append(run)
     return runs
 
 
-def _flag(
-    samples: Sequence[Sample], scored_runs: Sequence[ScoredRun], loops: Loops
-) -> list[Flagged]:
-    pairs = zip(samples, scored_runs, strict=False)
-    return [Flagged(sample.run, *first_flags(scored, loops)) for sample, scored in pairs]
+def _held_out_ids(pairs: Iterable[Path]) -> set[str]:
+    """The written runs that are marked to be kept out of all fitting."""
+    lines = (line for path in pairs for line in path.read_bytes().splitlines() if line.strip())
+    try:
+        return {run["id"] for run in map(json.loads, lines) if run["split"] == "held_out"}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError("each line of the pairs must be a run with an id and a split") from error
+
+
+def _flag(samples: Sequence[Sample], scored: Sequence[ScoredRun], loops: Loops) -> list[Flagged]:
+    pairs = zip(samples, scored, strict=True)
+    return [Flagged(sample.run, *first_flags(steps, loops)) for sample, steps in pairs]
 
 
 def _by_source(flagged: Sequence[Flagged]) -> dict[str, list[Flagged]]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from loopfuse._detection.measurement import directions
 from loopfuse._detection.scorer import DEPTH, Forest, input_names
 
+#: No input is above this threshold, so a split with it always goes left.
 _NEVER = 1e9
 _SETTINGS = {
     "objective": "binary",
@@ -39,7 +40,8 @@ def fit(
     *,
     replies: bool,
 ) -> Forest:
-    # With so few loops to learn from, these keep the forest from learning the habits of one agent.
+    # Monotone constraints keep the forest from overfitting to one agent's habits. The second half
+    # of the inputs are the signals' moving averages, which have the same directions.
     constraints = [directions()[name] for name in signals]
     booster = lightgbm.train(
         _SETTINGS | {"monotone_constraints": constraints * 2},

@@ -1,4 +1,4 @@
-"""Fit scorers, and judge runs with ones that never saw them."""
+"""Fit scorers, and cross-validate them with runs grouped by task."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from training import forest
 from training.samples import Sample
 
 
-def _forest(has_calls: bool, signals: Sequence[str]) -> str:
+def _forest_name(has_calls: bool, signals: Sequence[str]) -> str:
     return forest_for(calls=has_calls, semantic=signals == ALL_SIGNALS)
 
 
@@ -26,39 +26,44 @@ def fit(samples: Sequence[Sample], signals: Sequence[str]) -> dict[str, Forest]:
         np.concatenate([getattr(sample, name) for sample in samples])
         for name in ("has_calls", "redundant", "weights")
     )
-    # Most conversations that we learn from were written as loops; few real ones are.
+    # Loops are far more common among the written chats than in real ones, so healthy replies
+    # get more weight.
     weights = np.where(has_calls | redundant, weights, 1.5 * weights)
     forests = {}
     for calls in (True, False):
         rows = (has_calls == calls) & (weights > 0)
-        forests[_forest(calls, signals)] = forest.fit(
+        forests[_forest_name(calls, signals)] = forest.fit(
             signals, inputs[rows], redundant[rows], weights[rows], replies=not calls
         )
     return forests
 
 
-def scored_runs(
+def score(
     samples: Sequence[Sample], signals: Sequence[str], forests: dict[str, Forest]
 ) -> list[ScoredRun]:
+    """Each run's scores under these forests."""
     scorer = {name: compile_forest(each, signals) for name, each in forests.items()}
     scored = []
     for sample in samples:
         rows = zip(sample.has_calls, sample.columns(signals), strict=True)
-        chances = np.array([scorer[_forest(calls, signals)](row) for calls, row in rows])
+        chances = np.array([scorer[_forest_name(calls, signals)](row) for calls, row in rows])
         scored.append(sample.rescored(chances, drift=signals == ALL_SIGNALS))
     return scored
 
 
 def out_of_fold(
-    samples: Sequence[Sample], signals: Sequence[str], folds: Sequence[int]
+    samples: Sequence[Sample],
+    signals: Sequence[str],
+    folds: Sequence[int],
+    extra: Sequence[Sample] = (),
 ) -> list[ScoredRun]:
-    """Each run's scores under forests that were fitted to the other folds."""
+    """Each run's scores under forests that were fitted to the other folds and ``extra``."""
     found: dict[int, ScoredRun] = {}
     for fold in set(folds):
         held = [at for at, own in enumerate(folds) if own == fold]
-        # Some sources share tasks, and no task of the fold may be learned from.
+        # Folds by source can share tasks, so every run of the fold's tasks is left out.
         tasks = {_task(samples[at]) for at in held}
-        others = [sample for sample in samples if _task(sample) not in tasks]
-        scored = scored_runs([samples[at] for at in held], signals, fit(others, signals))
+        others = [sample for sample in (*samples, *extra) if _task(sample) not in tasks]
+        scored = score([samples[at] for at in held], signals, fit(others, signals))
         found.update(zip(held, scored, strict=True))
     return [found[at] for at in range(len(samples))]
