@@ -94,7 +94,7 @@ def test_a_killed_build_leaves_nothing_in_the_way(small, cache, victim):
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, Path.unlink])
-@pytest.mark.parametrize("name", [*files.BUILT, files.SEAL])
+@pytest.mark.parametrize("name", [*files.BUILT, files.CHECKSUMS])
 def test_damage_is_noticed(small, built, name, damage):
     damage(built / name)
     with pytest.raises(ModelError, match="is damaged"):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from loopfuse.embedding.encoder import MAX_CHARACTERS, load_encoder
 from loopfuse.embedding.manifest import DEFAULT_MODEL, REFERENCE, find_folder, shipped_models
-from loopfuse.embedding.samples import PARAPHRASES
+from loopfuse.embedding.reference_texts import PARAPHRASES
 
 
 @pytest.fixture(scope="module")

@@ -1,1 +1,1 @@
-"""Text to vectors, and the model that does it. Knows nothing of agents."""
+"""The embedding model: exporting, building, caching and running it."""

@@ -1,4 +1,4 @@
-"""The worker that builds a model: ``python -m loopfuse.embedding.build ENTRY FOLDER``.
+"""The subprocess that builds a model: ``python -m loopfuse.embedding.build ENTRY FOLDER``.
 
 It works in FOLDER's parent. Progress goes to standard error, and the reason for a failure to
 standard output.
@@ -26,22 +26,22 @@ MIN_COSINE = 0.98
 
 def build(entry: Path, folder: Path) -> None:
     manifest = files.read_manifest(entry)
-    _say(f"preparing the embedding model {manifest.name}; this happens once")
+    _print_progress(f"preparing the embedding model {manifest.name}; this happens once")
     sources = {name: _fetch(manifest, name, folder.parent) for name in manifest.sha256}
-    _say("converting it to int8")
+    _print_progress("converting it to int8")
     cosine = convert(entry, sources, folder)
     if not cosine >= MIN_COSINE:
         raise ModelError(
             f"in int8 on this machine, {manifest.name} matches its reference vectors at a cosine "
             f"of only {cosine:.3f}, where {MIN_COSINE} is needed. Choose another model"
         )
-    files.seal(folder)
-    _say(f"ready; its lowest cosine to the reference vectors is {cosine:.3f}")
+    files.write_checksums(folder)
+    _print_progress(f"ready; its lowest cosine to the reference vectors is {cosine:.3f}")
 
 
 def convert(entry: Path, sources: dict[str, Path], folder: Path) -> float:
     """Write the built files, and return their lowest cosine to the entry's reference vectors."""
-    logging.disable(logging.WARNING)  # ONNX Runtime's advice on steps that we do in another way.
+    logging.disable(logging.WARNING)  # ONNX Runtime warns of preprocessing that we do ourselves.
     manifest, weights = files.read_manifest(entry), sources[files.WEIGHTS]
     with np.load(entry / files.REFERENCE) as reference:
         texts, vectors = reference["texts"].tolist(), reference["vectors"]
@@ -65,9 +65,9 @@ def _fetch(manifest: Manifest, name: str, scratch: Path) -> Path:
         path = Path(source, name)
     else:
         cached = try_to_load_from_cache(source, name, revision=revision)
-        if isinstance(cached, str) and files.sha256(Path(cached)) == expected:
+        if isinstance(cached, str) and files.digest(Path(cached)) == expected:
             return Path(cached)
-        _say(f"downloading {name} from {source} on Hugging Face")
+        _print_progress(f"downloading {name} from {source} on Hugging Face")
         try:
             path = Path(hf_hub_download(source, name, revision=revision, local_dir=scratch))
         except Exception as error:  # Its HTTP library, and so its errors, vary with its version.
@@ -75,7 +75,7 @@ def _fetch(manifest: Manifest, name: str, scratch: Path) -> Path:
                 f"downloading {name} from {source} failed ({error.__cause__ or error}). Try again, "
                 "or run `loopfuse model pull --to FOLDER` elsewhere and give that folder as `model`"
             ) from error
-    if files.sha256(path) != expected:
+    if files.digest(path) != expected:
         raise ModelError(
             f"{name} from {source} does not have the checksum in the manifest. "
             "Check any mirror or proxy; if the model itself has changed, export it again"
@@ -83,7 +83,7 @@ def _fetch(manifest: Manifest, name: str, scratch: Path) -> Path:
     return path
 
 
-def _say(message: str) -> None:
+def _print_progress(message: str) -> None:
     print(f"loopfuse: {message}", file=sys.stderr, flush=True)
 
 

@@ -1,21 +1,23 @@
-"""Finds a built model, or has it built: once, under a lock, and all or nothing."""
+"""The cache of built models. A missing one is built once, atomically, under a file lock."""
 
+import glob
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import platformdirs
 
-from loopfuse.embedding.manifest import BUILT, GRAPH, SEAL, find_folder, is_intact, read_manifest
+from loopfuse.embedding import manifest as files
+from loopfuse.embedding.manifest import find_folder, is_intact, read_manifest
 from loopfuse.errors import ModelError
 
 
 def built_folder(entry: Path, cache_dir: Path | None = None) -> Path:
     """Where the build of an entry belongs. A folder that is already built stays where it is."""
-    if not (entry / GRAPH).exists():
+    if not (entry / files.GRAPH).exists():
         return entry
     root = cache_dir or os.environ.get("LOOPFUSE_CACHE") or platformdirs.user_cache_dir("loopfuse")
     return Path(root).expanduser().absolute() / read_manifest(entry).id
@@ -48,10 +50,11 @@ def pull(model: str | None = None, *, cache_dir: Path | None = None, download: b
 def copy_built(folder: Path, to: Path) -> None:
     """Copy a built folder, to a new one or over an earlier copy."""
     to.mkdir(parents=True, exist_ok=True)
-    if any(to.iterdir()) and not (to / SEAL).exists():
+    if any(to.iterdir()) and not (to / files.CHECKSUMS).exists():
         raise ModelError(f"{to} holds other files; choose a new or empty folder")
     if not to.samefile(folder):
-        for name in (SEAL, *BUILT):  # The seal first, so that half a copy is known for ours.
+        # The checksums go first, so that the check above accepts an interrupted copy.
+        for name in (files.CHECKSUMS, *files.BUILT):
             (to / name).unlink(missing_ok=True)  # A running process may have the old file mapped.
             shutil.copyfile(folder / name, to / name)
 
@@ -76,31 +79,26 @@ def _build_once(entry: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{target}.lock")  # The system releases it if its holder is killed.
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         print("loopfuse: waiting for another process to build the model", file=sys.stderr)
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         if is_intact(target):
             return
-        scratch = Path(f"{target}.partial")
-        shutil.rmtree(scratch, ignore_errors=True)  # Left by a build that was killed.
-        scratch.mkdir(exist_ok=True)
-        try:
-            # A name of its own, in case a killed build's worker has not yet exited.
-            work = Path(tempfile.mkdtemp(dir=scratch))
-            _run_build(entry, work / "built")
+        cache, prefix = target.parent, f"{target.name}.partial"
+        for abandoned in cache.glob(f"{glob.escape(prefix)}*"):  # Left by builds that were killed.
+            shutil.rmtree(abandoned, ignore_errors=True)
+        # The folder's name is unique, in case a killed build's worker has not yet exited.
+        with TemporaryDirectory(prefix=prefix, dir=cache, ignore_cleanup_errors=True) as scratch:
+            _run_build(entry, Path(scratch, "built"))
             if target.exists():
-                target.rename(work / "damaged")
-            (work / "built").rename(target)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-    finally:
-        lock.release()
+                target.rename(Path(scratch, "damaged"))
+            Path(scratch, "built").rename(target)
 
 
 def _run_build(entry: Path, folder: Path) -> None:
-    """In a process of its own, so that the build's memory and imports never enter the host's."""
+    """Build in a subprocess, which keeps the build's memory and imports out of this one."""
     settings = {
         "PYTHONPATH": os.pathsep.join(sys.path),
         "PYTHONIOENCODING": "utf-8",

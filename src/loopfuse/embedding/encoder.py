@@ -1,7 +1,5 @@
 """Text to unit vectors."""
 
-import os
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -9,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from loopfuse._locks import ForkSafeLock
 from loopfuse.embedding.cache import built_folder, pull
 from loopfuse.embedding.manifest import NETWORK, TABLE, TOKENIZER, find_folder, read_manifest
 from loopfuse.errors import ModelError
@@ -34,7 +33,7 @@ class Encoder:
         self.calibration = manifest.calibration
         self._tokenize = Tokenizer(folder / TOKENIZER)
         self._session = open_session(folder / NETWORK)
-        # Most of the model is this table. Mapped, only the rows in use take memory.
+        # The token table is most of the model. It is memory-mapped, so unused rows cost nothing.
         self._table = np.asarray(np.load(folder / TABLE, mmap_mode="r"))
 
     def tokenize(self, text: str) -> list[int]:
@@ -73,16 +72,7 @@ def _sample_tokens(ids: list[int], limit: int) -> list[int]:
 
 
 _loaded: dict[tuple[Path, str], Encoder] = {}
-_loading = threading.Lock()
-
-
-def _unlock_in_child() -> None:
-    global _loading
-    _loading = threading.Lock()  # The thread that may have held it does not exist here.
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
+_loading = ForkSafeLock()
 
 
 def load_encoder(
@@ -92,7 +82,7 @@ def load_encoder(
     try:
         entry = find_folder(model)
         key = built_folder(entry, cache_dir), read_manifest(entry).id
-        with _loading:
+        with _loading.lock:
             if key not in _loaded:
                 _loaded[key] = Encoder(pull(model, cache_dir=cache_dir, download=download))
             return _loaded[key]

@@ -19,11 +19,11 @@ from sentence_transformers import SentenceTransformer
 from loopfuse.embedding import manifest as files
 from loopfuse.embedding.build import convert
 from loopfuse.embedding.manifest import Calibration, Manifest
-from loopfuse.embedding.samples import ODD_TEXTS, PARAPHRASES
+from loopfuse.embedding.reference_texts import OTHER_TEXTS, PARAPHRASES
 from loopfuse.errors import ModelError
 
-#: Above what a build must reach, as the reference texts are few and other CPUs round differently.
-_AIM = 0.985
+#: Higher than ``MIN_COSINE``, since the reference texts are few and other CPUs round differently.
+_EXPORT_COSINE = 0.985
 
 
 def export(source: str, parent: Path) -> Path:
@@ -40,7 +40,7 @@ def export(source: str, parent: Path) -> Path:
             paths = {
                 name: Path(hf_hub_download(source, name, revision=revision)) for name in needed
             }
-        sha256 = {name: files.sha256(path) for name, path in paths.items()}
+        sha256 = {name: files.digest(path) for name, path in paths.items()}
         model = SentenceTransformer(
             source,
             revision=revision,
@@ -75,7 +75,7 @@ def export(source: str, parent: Path) -> Path:
         calibration=_calibrate(model),
         float_layers=0,
     )
-    texts = [text for pairs in PARAPHRASES.values() for text, _ in pairs] + ODD_TEXTS
+    texts = [text for pairs in PARAPHRASES.values() for text, _ in pairs] + OTHER_TEXTS
     vectors = _encode(model, texts).astype(np.float16)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "entry")
@@ -84,7 +84,7 @@ def export(source: str, parent: Path) -> Path:
         np.savez_compressed(draft / files.REFERENCE, texts=texts, vectors=vectors)
         for count in (0, 1, 2, 3, 4, 6, 8, 16, 32, 64):
             files.write_manifest(msgspec.structs.replace(manifest, float_layers=count), draft)
-            if (cosine := convert(draft, paths, Path(scratch, "built"))) >= _AIM:
+            if (cosine := convert(draft, paths, Path(scratch, "built"))) >= _EXPORT_COSINE:
                 return shutil.copytree(draft, parent / manifest.name, dirs_exist_ok=True)
     raise ModelError(f"as ONNX, {source} matches itself at a cosine of only {cosine:.3f}")
 

@@ -1,4 +1,4 @@
-"""A small rolling FAISS index: the newest vectors, by key."""
+"""A ring buffer of vectors in a FAISS index, searched by cosine."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,28 +25,26 @@ class RollingIndex:
 
     def add(self, key: int, vector: Vector) -> int:
         """Store a vector, and return its slot."""
-        slot = self._added % self._size
-        self.put(self._added, key, vector)
-        return slot
+        return self.put(self._added, key, vector)
 
-    def put(self, turn: int, key: int, vector: Vector) -> None:
-        """Store the vector that was added as number ``turn``, counted from 0."""
-        slot = turn % self._size
+    def put(self, number: int, key: int, vector: Vector) -> int:
+        """Store a vector under its sequence number, counted from 0, and return its slot."""
+        slot = number % self._size
         while len(self.keys) <= slot:
             self._index.add(vector[None])
             self.keys.append(key)
         self._rows()[slot] = vector
         self.keys[slot] = key
-        self._added = max(self._added, turn + 1)
+        self._added = max(self._added, number + 1)
+        return slot
 
     def slot(self, slot: int) -> tuple[int, int, Vector]:
-        """What ``put`` needs to fill this slot in another index."""
-        turn = self._added - 1 - (self._added - 1 - slot) % self._size
-        return turn, self.keys[slot], self._index.reconstruct(slot)
+        """A slot's sequence number, key and vector, as ``put`` takes them."""
+        number = self._added - 1 - (self._added - 1 - slot) % self._size
+        return number, self.keys[slot], self._index.reconstruct(slot)
 
     def vector(self, key: int) -> Vector:
-        vector: Vector = self._index.reconstruct(self.keys.index(key))
-        return vector
+        return self.slot(self.keys.index(key))[2]
 
     def search(self, vector: Vector) -> dict[int, float]:
         """The cosine of a unit vector with every stored one, by key, highest first."""

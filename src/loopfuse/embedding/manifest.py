@@ -6,7 +6,7 @@ A *built* folder is what an encoder runs from; it is made from an entry and the 
 
 import hashlib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import xxhash
@@ -27,10 +27,10 @@ WEIGHTS = "model.safetensors"
 NETWORK = "int8.onnx"
 TABLE = "table.npy"
 BUILT = (MANIFEST, TOKENIZER, NETWORK, TABLE)
-SEAL = "loopfuse.seal"
+CHECKSUMS = "loopfuse.seal"
 
 #: Raise this when the build changes the vectors or the files, so that caches are built anew.
-_RECIPE = 1
+_BUILD_VERSION = 1
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -49,24 +49,24 @@ class Manifest(msgspec.Struct, frozen=True):
     """The repository's commit; None for a folder."""
     licence: str | None
     sha256: dict[str, str]
-    """Of each file that comes from the source."""
+    """The checksum of each file that comes from the source."""
     table: str
     """The name of the token embedding table among the weights."""
     dimension: int
     heads: int
     pooling: Literal["cls", "mean"]
-    """For the record: pooling is part of the graph."""
+    """For information only, since pooling is part of the graph."""
     max_tokens: int
     """The longest input, without the tokens in ``prefix`` and ``suffix``."""
     prefix: list[int]
     suffix: list[int]
     calibration: Calibration
     float_layers: int
-    """How many matrix products, those with the worst outliers, are too delicate for int8."""
+    """How many matrix products stay in float32: those with the largest activation outliers."""
 
     @property
     def id(self) -> str:
-        content = msgspec.json.encode((_RECIPE, self), order="deterministic")
+        content = msgspec.json.encode((_BUILD_VERSION, self), order="deterministic")
         return f"{self.name}-{xxhash.xxh32_hexdigest(content)}"
 
 
@@ -100,30 +100,25 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
 
-def sha256(path: Path) -> str:
+def digest(path: Path, algorithm: Any = "sha256") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
-def seal(folder: Path) -> None:
+def write_checksums(folder: Path) -> None:
     """Mark a built folder as complete."""
-    (folder / SEAL).write_bytes(_checksums(folder))
+    (folder / CHECKSUMS).write_bytes(_checksums(folder))
 
 
 def is_intact(folder: Path) -> bool:
     """Whether a folder is as the build left it. A damaged table would load, and give nonsense."""
     try:
-        return (folder / SEAL).read_bytes() == _checksums(folder)
+        return (folder / CHECKSUMS).read_bytes() == _checksums(folder)
     except (FileNotFoundError, NotADirectoryError):
         return False
 
 
 def _checksums(folder: Path) -> bytes:
-    lines = [f"recipe {_RECIPE}\n"]
-    for name in BUILT:
-        digest = xxhash.xxh3_64()  # Every start pays for this, so not SHA-256.
-        with (folder / name).open("rb") as file:
-            while block := file.read(1 << 18):
-                digest.update(block)
-        lines.append(f"{digest.hexdigest()} {name}\n")
-    return "".join(lines).encode()
+    """Every start computes these, so they use XXH3, which is much faster than SHA-256."""
+    lines = [f"{digest(folder / name, xxhash.xxh3_64)} {name}\n" for name in BUILT]
+    return f"recipe {_BUILD_VERSION}\n{''.join(lines)}".encode()

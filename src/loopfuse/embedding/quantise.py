@@ -1,9 +1,9 @@
-"""Published weights to int8: the token table as an array, the layers as a fused ONNX network."""
+"""Quantise published weights to int8: the token table as an array, the layers as fused ONNX."""
 
 from pathlib import Path
 from typing import cast
 
-import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+import ml_dtypes  # noqa: F401  (registers bfloat16 with numpy)
 import numpy as np
 import onnx
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ _Array = NDArray[np.float32]
 
 
 def write_table(weights: Path, name: str, path: Path) -> None:
-    """One record per token, with a scale of its own. In blocks, as the whole is large in floats."""
+    """Write one int8 row and its scale for each token. Working in blocks bounds the memory."""
     with safe_open(weights, "numpy") as tensors:
         source = tensors.get_slice(name)
         count, width = source.get_shape()
@@ -39,8 +39,8 @@ def write_table(weights: Path, name: str, path: Path) -> None:
 def write_network(
     weights: Path, graph: Path, manifest: Manifest, samples: list[list[int]], path: Path
 ) -> None:
-    """``samples`` are token ids of some texts, on which the range of each activation is seen."""
-    # These come after ``runtime``, which must be the first to import ONNX Runtime.
+    """``samples`` are the token ids of the texts on which activation ranges are measured."""
+    # This comes after ``runtime``, which must be the first to import ONNX Runtime.
     from onnxruntime.quantization import quantize_dynamic
 
     model = onnx.load(graph)
@@ -110,9 +110,9 @@ def _measure_spreads(model: onnx.ModelProto, inputs: list[_Array], path: Path) -
 
 
 def _smooth(graph: onnx.GraphProto, spreads: dict[str, _Array]) -> None:
-    """Scale loud input channels down and their weights up, which leaves each product the same.
+    """SmoothQuant: scale outlier channels down and their weights up, which keeps each product.
 
-    An activation has one int8 scale for all its channels, so a loud one would drown the rest.
+    An activation has one int8 scale for all its channels, so outliers cost the rest precision.
     """
     weights = {tensor.name: tensor for tensor in graph.initializer}
     for index, node in reversed(list(enumerate(graph.node))):

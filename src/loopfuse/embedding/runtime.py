@@ -1,10 +1,10 @@
-"""ONNX Runtime as a guest in someone else's process: one thread, no telemetry, no chatter."""
+"""ONNX Runtime, set up to run on the calling thread, without telemetry or log output."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-# Read once, when ONNX Runtime starts; the call below comes too late for its first event.
+# ONNX Runtime reads this on import. The call below comes too late for its first event.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime

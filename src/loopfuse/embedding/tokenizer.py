@@ -1,4 +1,4 @@
-"""One tokenizer over both generations of the ``tokenizers`` library."""
+"""Text to token ids, with ``tokenizers`` 1.x or 0.x."""
 
 import ctypes
 import sys

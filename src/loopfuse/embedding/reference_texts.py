@@ -40,7 +40,7 @@ PARAPHRASES = {
 }
 
 #: Further reference texts, of other shapes and lengths.
-ODD_TEXTS = [
+OTHER_TEXTS = [
     "ok",
     'read_file {"path": "src/app/main.py", "lines": [120, 180]}',
     "$ grep -rn 'def parse' . | head -5\n./lib/io.py:42:def parse(text):\n\texit code 0",
