@@ -14,12 +14,12 @@ from loopfuse.embedding.manifest import find_folder, read_manifest
 from loopfuse.packaged import SCENARIOS
 from loopfuse.transcripts import Run, read_runs
 
-USUAL = [
+DEFAULT_PARTS = [
     *(latency.steps, latency.baseline, latency.interfaces, layers.layers),
     *(growth.worst, growth.window, growth.text, growth.history, growth.threads),
     *(processes.length, processes.memory, processes.startup, latency.redis, latency.adapters),
 ]
-PARTS = {part.__name__: part for part in (*USUAL, processes.soak, processes.scan)}
+PARTS = {part.__name__: part for part in (*DEFAULT_PARTS, processes.soak, processes.scan)}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -32,7 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--heavy", action="store_true", help="also run soak and scan")
     add("--out", type=Path, default=Path("benchmark-results"), metavar="FOLDER")
     options = parser.parse_args(arguments)
-    names = options.only or [part.__name__ for part in USUAL]
+    names = options.only or [part.__name__ for part in DEFAULT_PARTS]
     names = list(dict.fromkeys(names + ["soak", "scan"] * options.heavy))
     try:
         runs = _read(options.files or [SCENARIOS])
@@ -76,7 +76,7 @@ def _measure(work: Workload, names: list[str], folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    # The peers' libraries: one thread, and nothing sent anywhere.
+    # Keep the peers' libraries to one thread, and switch off their telemetry.
     os.environ.update(
         TOKENIZERS_PARALLELISM="false", HF_HUB_DISABLE_TELEMETRY="1", LANGSMITH_TRACING="false"
     )

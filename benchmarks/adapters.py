@@ -35,7 +35,7 @@ def _added(build: type, detector: Detector, rounds: int) -> float:
 
 
 def _seconds(agent) -> float:
-    gc.collect()  # Or one run pays for the garbage of another.
+    gc.collect()  # Otherwise one run would pay for collecting another's garbage.
     started = time.perf_counter()
     outcome = agent.run("Compare the weather in these cities.")
     seconds = time.perf_counter() - started

@@ -5,7 +5,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks.timing import Table, counting_tokens, observe, race, summaries, summary, timed
+from benchmarks.timing import (
+    Table,
+    counting_tokens,
+    interleaved,
+    observe,
+    summaries,
+    summary,
+    timed,
+)
 from benchmarks.workload import CONFIG, WINDOW, Pool, Workload, new_detector
 from loopfuse import Detector, Session, Step, ToolCall
 from loopfuse._values import as_text
@@ -16,13 +24,13 @@ _BURST = 10
 
 
 def _starts(work: Workload) -> range:
-    """Places spread over the pool, each for a burst of steps."""
-    bursts = max(work.sizes.probes // _BURST, 1)
+    """Positions spread evenly over the pool, at each of which a burst of steps starts."""
+    bursts = max(work.sizes.repetitions // _BURST, 1)
     stride = max(len(work.pool) // bursts, _BURST)
     return range(0, bursts * stride, stride)
 
 
-def _after(session: Session, steps: list[Step], measure=observe) -> list[float]:
+def _measure_and_close(session: Session, steps: list[Step], measure=observe) -> list[float]:
     times = [measure(session, step) for step in steps]
     session.close()
     return times
@@ -33,13 +41,13 @@ def window(work: Workload) -> dict[str, Table]:
 
     def play(size: int, detector: Detector, start: int) -> list[float]:
         at = start + largest
-        return _after(pool.session(detector, at - size, size), pool.steps(at, _BURST))
+        return _measure_and_close(pool.session(detector, at - size, size), pool.steps(at, _BURST))
 
-    players = {
+    timers = {
         str(size): partial(play, size, new_detector(CONFIG.derive(loops={"window": size})))
         for size in work.sizes.windows
     }
-    return {"window": summaries(race(lambda: players, _starts(work), work.sizes.passes))}
+    return {"window": summaries(interleaved(lambda: timers, _starts(work), work.sizes.passes))}
 
 
 def _text(pool: Pool, start: int, size: int) -> str:
@@ -61,14 +69,14 @@ def text(work: Workload) -> dict[str, Table]:
 
     def play(size: int, start: int) -> list[float]:
         step = Step(calls=[_call(start, _text(pool, start + WINDOW, size))])
-        return _after(pool.session(detector, start, WINDOW), [step])
+        return _measure_and_close(pool.session(detector, start, WINDOW), [step])
 
-    players = {str(10**power): partial(play, 10**power) for power in range(2, 7)}
-    return {"text": summaries(race(lambda: players, _starts(work), work.sizes.passes))}
+    timers = {str(10**power): partial(play, 10**power) for power in range(2, 7)}
+    return {"text": summaries(interleaved(lambda: timers, _starts(work), work.sizes.passes))}
 
 
 def worst(work: Workload) -> dict[str, Table]:
-    """Every case meets a backlog: a full window and a goal of which nothing is embedded yet."""
+    """Time very large steps, each after a full window and a goal that have no vectors yet."""
     pool, detector = work.pool, new_detector()
     no_model = new_detector(CONFIG.derive(semantic=False))
 
@@ -91,13 +99,13 @@ def worst(work: Workload) -> dict[str, Table]:
 
     def play(case, start: int, measure=observe) -> list[float]:
         session = detector.restore(pool.session(no_model, start, WINDOW).snapshot())
-        return [max(_after(session, case(start + WINDOW), measure))]
+        return [max(_measure_and_close(session, case(start + WINDOW), measure))]
 
-    players = {name: partial(play, case) for name, case in cases.items()}
-    table = summaries(race(lambda: players, _starts(work), work.sizes.passes))
+    timers = {name: partial(play, case) for name, case in cases.items()}
+    table = summaries(interleaved(lambda: timers, _starts(work), work.sizes.passes))
     with counting_tokens() as count:
         for name, row in table.items():
-            row["most tokens"] = max(players[name](start, count)[0] for start in _starts(work))
+            row["most tokens"] = max(timers[name](start, count)[0] for start in _starts(work))
     return {"worst": table}
 
 
@@ -121,28 +129,30 @@ def history(work: Workload) -> dict[str, Table]:
         session.close()
         return times
 
-    players = {str(size): partial(play, size) for size in (20, 2000)}
-    return {"history": summaries(race(lambda: players, _starts(work)[::2], work.sizes.passes))}
+    timers = {str(size): partial(play, size) for size in (20, 2000)}
+    return {
+        "history": summaries(interleaved(lambda: timers, _starts(work)[::2], work.sizes.passes))
+    }
 
 
 def threads(work: Workload) -> dict[str, Table]:
-    """Steps that embed, each in a session of its own that is put back before every pass."""
+    """Steps that embed, each in a session of its own that is restored before every pass."""
     pool, detector = work.pool, new_detector()
-    moments: list[tuple[bytes, Step]] = []
+    cases: list[tuple[bytes, Step]] = []
     with counting_tokens() as count:
-        for n in range(work.sizes.probes):
-            start = n * len(pool) // work.sizes.probes
+        for n in range(work.sizes.repetitions):
+            start = n * len(pool) // work.sizes.repetitions
             session = pool.session(detector, start, WINDOW)
             for step in pool.steps(start + WINDOW, WINDOW):
                 before = session.snapshot()
                 if count(session, step):
-                    moments.append((before, step))
+                    cases.append((before, step))
                     break
-    if not moments:
+    if not cases:
         return {}
 
     def play(count: int, _: int) -> list[float]:
-        ready = [(detector.restore(snapshot), step) for snapshot, step in moments]
+        ready = [(detector.restore(snapshot), step) for snapshot, step in cases]
 
         def share(n: int) -> None:
             for session, step in ready[n::count]:
@@ -152,11 +162,11 @@ def threads(work: Workload) -> dict[str, Table]:
             spent = timed(lambda: list(workers.map(share, range(count))), clock=time.perf_counter)
         return [spent / len(ready)]
 
-    players = {str(count): partial(play, count) for count in (1, 2)}
-    times = race(lambda: players, range(3 * work.sizes.passes), 1)
+    timers = {str(count): partial(play, count) for count in (1, 2)}
+    times = interleaved(lambda: timers, range(3 * work.sizes.passes), 1)
     return {
         "threads": {
-            name: {"count": len(moments), "best": each.min(), "median": summary(each)["p50"]}
+            name: {"count": len(cases), "best": each.min(), "median": summary(each)["p50"]}
             for name, each in times.items()
         }
     }

@@ -16,7 +16,16 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.timing import Table, counting_tokens, observe, play, player, race, summaries, timed
+from benchmarks.timing import (
+    Table,
+    counting_tokens,
+    interleaved,
+    observe,
+    play,
+    summaries,
+    timed,
+    timer,
+)
 from benchmarks.workload import Workload, new_detector, write_runs
 from loopfuse import Detector, Session, Step, ToolCall
 from loopfuse.scan import replay
@@ -26,15 +35,15 @@ _CHUNK = 16
 
 
 def steps(work: Workload) -> dict[str, Table]:
-    def players() -> dict:
-        found = {"loopfuse": player(work.cold_detector())}
+    def timers() -> dict:
+        found = {"loopfuse": timer(work.cold_detector())}
         if peers.installed("unwedge"):
             found["unwedge"] = peers.unwedge()
         if peers.installed("nudgeops", "langgraph"):
             found["nudgeops"] = peers.nudgeops()
         return found
 
-    times = race(players, work.runs, work.sizes.passes)
+    times = interleaved(timers, work.runs, work.sizes.passes)
     with counting_tokens() as count:
         detector = new_detector()
         tokens = np.array([n for run in work.runs for n in play(detector, run, count)])
@@ -47,25 +56,25 @@ def steps(work: Workload) -> dict[str, Table]:
 
 
 def baseline(work: Workload) -> dict[str, Table]:
-    """The baseline is too slow for every step. Ours sees them all, and counts the same sample."""
+    """Time both on one sample of steps, since the baseline is too slow to run on all."""
     if not peers.installed("sentence_transformers"):
         return {}
     places = [(n, at) for n, run in enumerate(work.runs) for at in range(len(run.steps))]
-    chosen = sorted(random.Random(0).sample(places, min(len(places), 3 * work.sizes.probes)))
+    chosen = sorted(random.Random(0).sample(places, min(len(places), 3 * work.sizes.repetitions)))
     items = [
         (work.runs[n], [at for _, at in group])
         for n, group in itertools.groupby(chosen, lambda place: place[0])
     ]
     dtype, theirs = peers.whole_step()
 
-    def players() -> dict:
-        ours = player(work.cold_detector())
+    def timers() -> dict:
+        ours = timer(work.cold_detector())
         return {
             "loopfuse": lambda item: np.take(ours(item[0]), item[1]),
             "sentence-transformers": lambda item: [theirs(item[0].steps[at])[0] for at in item[1]],
         }
 
-    table = summaries(race(players, items, work.sizes.passes))
+    table = summaries(interleaved(timers, items, work.sizes.passes))
     table["sentence-transformers"]["weights"] = dtype
     return {"baseline": table}
 
@@ -78,18 +87,18 @@ def interfaces(work: Workload) -> dict[str, Table]:
             await session.aobserve(step)
             return (time.process_time() - started) * 1e6
 
-        def players() -> dict:
+        def timers() -> dict:
             shared = new_detector()  # For the calls that never reach the model.
             return {
-                "observe": player(work.cold_detector()),
-                "aobserve": player(work.cold_detector(), lambda *a: runner.run(aobserve(*a))),
+                "observe": timer(work.cold_detector()),
+                "aobserve": timer(work.cold_detector(), lambda *a: runner.run(aobserve(*a))),
                 "feed": partial(_feed, work.cold_detector()),
                 "scan": partial(_scan, work.cold_detector(), Path(folder, "run.jsonl")),
                 "check, per call": lambda run: itertools.chain(*play(shared, run, _check)),
                 "stream, per chunk": lambda run: itertools.chain(*play(shared, run, _stream)),
             }
 
-        return {"interfaces": summaries(race(players, work.sample, work.sizes.passes))}
+        return {"interfaces": summaries(interleaved(timers, work.sample, work.sizes.passes))}
 
 
 def _feed(detector: Detector, run: Run) -> list[float]:
@@ -125,31 +134,31 @@ def redis(work: Workload) -> dict[str, Table]:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if not (program and peers.installed("redis")):
         return {}
-    on_the_wall = partial(observe, clock=time.perf_counter)  # Waiting for the server counts.
+    wall_time = partial(observe, clock=time.perf_counter)  # Waiting for the server counts.
 
     def in_turns(url: str):
         workers = itertools.cycle([work.cold_detector(url), work.cold_detector(url)])
-        return lambda session, step: on_the_wall(next(workers).session(session.id), step)
+        return lambda session, step: wall_time(next(workers).session(session.id), step)
 
     with _redis_server(program) as (url, client):
 
-        def players() -> dict:
+        def timers() -> dict:
             return {
-                "memory": player(work.cold_detector(), on_the_wall),
-                "Redis": player(work.cold_detector(url), on_the_wall),
-                "Redis, two workers in turn": player(new_detector(store=url), in_turns(url)),
+                "memory": timer(work.cold_detector(), wall_time),
+                "Redis": timer(work.cold_detector(url), wall_time),
+                "Redis, two workers in turn": timer(new_detector(store=url), in_turns(url)),
             }
 
-        table = summaries(race(players, work.sample, work.sizes.passes))
+        table = summaries(interleaved(timers, work.sample, work.sizes.passes))
 
-        def replies(measure, session: Session, step: Step) -> int:
+        def round_trips(measure, session: Session, step: Step) -> int:
             before = client.info("stats")["total_writes_processed"]
             measure(session, step)
-            return client.info("stats")["total_writes_processed"] - before - 1  # Less INFO's own.
+            return client.info("stats")["total_writes_processed"] - before - 1  # INFO adds one.
 
         detector = new_detector(store=url)
         for name, measure in (("Redis", observe), ("Redis, two workers in turn", in_turns(url))):
-            count = partial(replies, measure)
+            count = partial(round_trips, measure)
             play(detector, work.sample[0], measure)  # Connecting takes round trips of its own.
             trips = [n for run in work.sample for n in play(detector, run, count)]
             table[name]["round trips"] = np.mean(trips)
@@ -180,5 +189,5 @@ def _redis_server(program: str) -> Iterator[tuple]:
 def adapters(work: Workload) -> dict[str, Table]:
     from benchmarks.adapters import added_time
 
-    added = added_time(new_detector(), rounds=work.sizes.probes // 5)
+    added = added_time(new_detector(), rounds=work.sizes.repetitions // 5)
     return {"adapters": {name: {"added per step": each} for name, each in added.items()}}

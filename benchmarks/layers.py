@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.timing import Table, player, race, summary
+from benchmarks.timing import Table, interleaved, summary, timer
 from benchmarks.workload import Workload
 from loopfuse import Session, Step
 
@@ -31,7 +31,7 @@ LAYERS = {
 
 def layers(work: Workload) -> dict[str, Table]:
     spent = [0.0] * len(LAYERS)
-    inner = [0.0]  # For each wrapped call under way, the time of those that it has made.
+    inner = [0.0]  # A stack: for each wrapped call under way, the time spent in its callees.
 
     def wrap(layer: int, function: Callable) -> Callable:
         def wrapped(*arguments, **options):
@@ -55,8 +55,8 @@ def layers(work: Workload) -> dict[str, Table]:
         for layer, names in enumerate(LAYERS.values()):
             for name in (f"loopfuse.{name}" for name in names):
                 patches.enter_context(mock.patch(name, wrap(layer, pkgutil.resolve_name(name))))
-        times = race(
-            lambda: {"all": player(work.cold_detector(), by_layer)}, work.sample, work.sizes.passes
+        times = interleaved(
+            lambda: {"all": timer(work.cold_detector(), by_layer)}, work.sample, work.sizes.passes
         )["all"]
     return {
         "layers": {

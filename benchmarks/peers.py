@@ -1,4 +1,4 @@
-"""Other detectors, at their defaults. Building a peer's input is not timed, as ours is not."""
+"""Other detectors, at their defaults. Building the input is timed for no detector."""
 
 import dataclasses
 import itertools
@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from benchmarks.timing import Player, timed
+from benchmarks.timing import Timer, timed
 from benchmarks.workload import WINDOW, goal_of
 from loopfuse import Step, ToolCall
 from loopfuse._values import as_text
@@ -19,7 +19,7 @@ def installed(*modules: str) -> bool:
     return all(map(find_spec, modules))
 
 
-def unwedge() -> Player[Run]:
+def unwedge() -> Timer[Run]:
     """Its code-only tier, through its own message reader."""
     from unwedge import Guard, GuardConfig
     from unwedge.adapters.messages import session_turns
@@ -43,7 +43,7 @@ def unwedge() -> Player[Run]:
     return play
 
 
-def nudgeops() -> Player[Run]:
+def nudgeops() -> Timer[Run]:
     """Its universal guard, through its own message reader."""
     from langchain_core.messages import AIMessage, ToolMessage
     from nudgeops import UniversalGuard
@@ -70,10 +70,10 @@ def nudgeops() -> Player[Run]:
     return play
 
 
-def whole_step() -> tuple[str, Player[Step]]:
-    """The usual recipe: sentence-transformers on all of a step, then FAISS. The model is ours.
+def whole_step() -> tuple[str, Timer[Step]]:
+    """The baseline: sentence-transformers with our default model on a whole step, then FAISS.
 
-    Which number type is faster depends on the CPU, so both are tried. Returns the one chosen too.
+    The CPU decides whether float32 or bfloat16 is faster. Returns the faster type and its timer.
     """
     import faiss
     import torch

@@ -1,4 +1,4 @@
-"""What only a fresh process can show: memory and start-up."""
+"""Memory and start-up time, each measured in a new process."""
 
 import gc
 import json
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.timing import Table, observe, race, summaries
+from benchmarks.timing import Table, interleaved, observe, summaries
 from benchmarks.workload import WINDOW, Pool, Sizes, Workload, new_detector, write_runs
 from loopfuse import Detector, Session
 from loopfuse.embedding.cache import pull
@@ -35,7 +35,7 @@ _STARTS = {
         "kept = Tokenizer(sys.argv[1])",
     ),
 }
-_STOPWATCH = """
+_TIMED_SCRIPT = """
 import contextlib, json, sys, time
 {}
 started = time.process_time()
@@ -52,7 +52,7 @@ def startup(work: Workload) -> dict[str, Table]:
     for _ in range(work.sizes.passes):
         for name, code in _STARTS.items():
             said = subprocess.check_output(
-                [sys.executable, "-c", _STOPWATCH.format(*code), tokenizer]
+                [sys.executable, "-c", _TIMED_SCRIPT.format(*code), tokenizer]
             )
             reports[name].append(json.loads(said.splitlines()[-1]))
     return {
@@ -66,14 +66,14 @@ def startup(work: Workload) -> dict[str, Table]:
     }
 
 
-def _apart(measure: Callable, work: Workload, *arguments: object):
-    """Run in a new process, which holds no peer and no freed memory to grow into."""
+def _in_new_process(measure: Callable, work: Workload, *arguments: object):
+    """A new process has loaded no peer, and has no freed memory that would hide growth."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(measure, work.pool, *arguments).result()
 
 
 def _resident() -> float:
-    """In MB."""
+    """The resident set size, in MB."""
     gc.collect()
     return psutil.Process().memory_info().rss / 1e6
 
@@ -89,7 +89,7 @@ def memory(work: Workload) -> dict[str, Table]:
     # Steps fill a window sooner than vectors fill an index, since most steps embed nothing.
     sessions = work.sizes.sessions
     shapes = {"full window": (sessions, WINDOW), "long-lived": (sessions // 20, 10 * WINDOW)}
-    grown = {name: _apart(_fill, work, *shape) for name, shape in shapes.items()}
+    grown = {name: _in_new_process(_fill, work, *shape) for name, shape in shapes.items()}
     table = {
         name: {
             "sessions": count,
@@ -117,7 +117,7 @@ def _fill(pool: Pool, count: int, steps: int) -> dict[int, float]:
 
 
 def length(work: Workload) -> dict[str, Table]:
-    return _apart(_age, work, work.sizes)
+    return _in_new_process(_age, work, work.sizes)
 
 
 def _age(pool: Pool, sizes: Sizes) -> dict[str, Table]:
@@ -133,18 +133,19 @@ def _age(pool: Pool, sizes: Sizes) -> dict[str, Table]:
 
     times: dict[str, list[float]] = {"100": [], str(sizes.length): []}
     for _ in range(sizes.passes):
-        # The old session keeps pace, so that both have the same window and meet the same steps.
+        # The old session gets the young one's steps too, so that both have the same window.
         young = pool.session(detector, old.steps, 100, goal=1)
         for step in pool.steps(old.steps, 100):
             old.observe(step)
-        players = dict(zip(times, (partial(play, young), partial(play, old)), strict=True))
-        for name, each in race(players.copy, range(old.steps, old.steps + sizes.probes), 1).items():
+        timers = dict(zip(times, (partial(play, young), partial(play, old)), strict=True))
+        positions = range(old.steps, old.steps + sizes.repetitions)
+        for name, each in interleaved(timers.copy, positions, 1).items():
             times[name].extend(each)
     return {"length": summaries(times), "ageing": grown}
 
 
 def soak(work: Workload) -> dict[str, Table]:
-    return {"soak": _apart(_soak, work, work.sizes.sessions // 10)}
+    return {"soak": _in_new_process(_soak, work, work.sizes.sessions // 10)}
 
 
 def _soak(pool: Pool, live: int) -> Table:
@@ -172,7 +173,7 @@ def scan(work: Workload) -> dict[str, Table]:
             runs = work.runs * times
             path = write_runs(runs, Path(folder, "runs.jsonl"))
             for jobs in (1, 2):
-                seconds, peak = _watch("scan", "--json", f"--jobs={jobs}", path)
+                seconds, peak = _run_command("scan", "--json", f"--jobs={jobs}", path)
                 table[f"{times}×, --jobs {jobs}"] = {
                     "file MB": path.stat().st_size / 1e6,
                     "seconds": seconds,
@@ -182,8 +183,8 @@ def scan(work: Workload) -> dict[str, Table]:
     return {"scan": table}
 
 
-def _watch(*arguments: object) -> tuple[float, float]:
-    """A command's seconds on the wall, and the most MB resident in any one of its processes."""
+def _run_command(*arguments: object) -> tuple[float, float]:
+    """A command's wall time in seconds, and the peak resident MB of its largest process."""
     started, peak = time.perf_counter(), 0
     command = [sys.executable, "-c", _COMMAND, *arguments]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:

@@ -11,15 +11,15 @@ from pathlib import Path
 import psutil
 from matplotlib.figure import Figure
 
-from benchmarks.targets import against_targets
+from benchmarks.ratios import ratios
 from benchmarks.timing import Table
 
 _PACKAGES = "loopfuse onnxruntime tokenizers faiss-cpu numpy unwedge nudgeops sentence-transformers"
 
-#: Each table's title, and what its rows are.
+#: Each table's title, and the heading of its first column.
 TITLES = {
     "setup": ("Setup", ""),
-    "targets": ("Targets", ""),
+    "ratios": ("Ratios", ""),
     "steps": ("Time per step, µs", "detector"),
     "baseline": ("Against whole-step embedding, sampled, µs", "detector"),
     "gate": ("Steps with and without the model, µs", "steps"),
@@ -66,7 +66,7 @@ def machine() -> dict[str, str]:
 
 def write(setup: dict[str, str], tables: dict[str, Table], folder: Path) -> str:
     """Write the three files, and return the Markdown."""
-    tables = {"targets": against_targets(tables), **tables}
+    tables = {"ratios": ratios(tables), **tables}
     results = json.dumps({"setup": setup, **tables}, indent=1, ensure_ascii=False)
     (folder / "results.json").write_text(results + "\n", "utf-8")
     tables["setup"] = {name: {"": value} for name, value in setup.items()}
@@ -76,9 +76,9 @@ def write(setup: dict[str, str], tables: dict[str, Table], folder: Path) -> str:
     return text
 
 
-def _markdown(title: str, rows_are: str, table: Table) -> str:
+def _markdown(title: str, row_heading: str, table: Table) -> str:
     columns = list(dict.fromkeys(column for row in table.values() for column in row))
-    lines = [[rows_are, *columns], ["---"] * (len(columns) + 1)]
+    lines = [[row_heading, *columns], ["---"] * (len(columns) + 1)]
     for name, row in table.items():
         lines.append([_label(name), *(_cell(row.get(column)) for column in columns)])
     return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -153,7 +153,7 @@ def play(runaway: Runaway, *, guarded: bool = True) -> tuple[int, Result]:
         return recorded
 
     names = {_tool_name(call) for step in runaway.steps for call in step.calls}
-    # A scripted model answers at once, so limits on calls per minute would flatter the result.
+    # A scripted model answers at once, so limits on calls per minute would end every run early.
     loops = {"nudge_calls_per_minute": None, "stop_calls_per_minute": None}
     config = Config.preset(runaway.preset).derive(watch_only=not guarded, loops=loops)
     with ChatServer(model) as server:
@@ -199,7 +199,7 @@ def main() -> None:
         cells = (runaway.name, calls, bound, ended, " ".join(result.escapes), f"{saved:.0%}")
         rows.add_row(*map(plain, cells))
     console.print(rows)
-    console.print("Scripted: tokens go by length, against the whole script played unguarded.")
+    console.print("Tokens are estimated from length, and compared with an unguarded run.")
 
 
 if __name__ == "__main__":

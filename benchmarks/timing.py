@@ -1,4 +1,4 @@
-"""Stopwatches. Times are in microseconds, and CPU time of the calling thread unless stated."""
+"""Timing helpers. Times are in microseconds, and CPU time of the calling thread unless stated."""
 
 import gc
 import sys
@@ -17,10 +17,10 @@ from loopfuse.transcripts import Prompt, Run
 
 T = TypeVar("T")
 
-#: Row, then column.
+#: Values by row name, then by column name.
 Table = dict[str, dict[str, Any]]
-#: Plays one item, such as a run, and gives a time for each operation in it.
-Player = Callable[[T], Sequence[Any]]
+#: Replays one item, such as a run, and returns the time of each operation in it.
+Timer = Callable[[T], Sequence[Any]]
 
 
 def timed(work: Callable[..., object], *arguments: object, clock=time.thread_time) -> float:
@@ -48,36 +48,36 @@ def play(detector: Detector, run: Run, measure: Callable[[Session, Step], T] = o
     return found
 
 
-def player(detector: Detector, measure: Callable[[Session, Step], Any] = observe) -> Player[Run]:
+def timer(detector: Detector, measure: Callable[[Session, Step], Any] = observe) -> Timer[Run]:
     return partial(play, detector, measure=measure)
 
 
-def race(
-    make_players: Callable[[], Mapping[str, Player[T]]], items: Sequence[T], passes: int
+def interleaved(
+    make_timers: Callable[[], Mapping[str, Timer[T]]], items: Sequence[T], passes: int
 ) -> dict[str, np.ndarray]:
-    """Each operation's median time over the passes, by player.
+    """Each operation's median time over the passes, by timer.
 
-    Players take turns on every item, in rotating order, so that a busy machine slows all alike.
+    Timers take turns on every item, in rotating order, so that a busy machine slows all alike.
     """
     times: dict[str, list[list[Any]]] = {}
     for number in range(passes):
-        players = make_players()
+        timers = make_timers()
         _clear_caches()
-        gc.freeze()  # Or a collection within some step walks the whole input, and torch.
-        names = list(players)
+        gc.freeze()  # Otherwise a collection within a step would walk the whole input.
+        names = list(timers)
         for name in names:
             times.setdefault(name, []).append([])
         for turn, item in enumerate(items, number):
             first = turn % len(names)
             for name in names[first:] + names[:first]:
-                times[name][-1].extend(players[name](item))
+                times[name][-1].extend(timers[name](item))
         gc.unfreeze()
-        del players  # Before the next pass loads its models.
+        del timers  # Free their models before the next pass loads its own.
     return {name: np.median(each, axis=0) for name, each in times.items()}
 
 
 def _clear_caches() -> None:
-    """Bounded caches remember input. Unbounded ones hold files that are loaded once."""
+    """Empty the bounded caches, which hold input. Unbounded ones hold only data files."""
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "loopfuse":
             for value in vars(module).values():
@@ -88,7 +88,7 @@ def _clear_caches() -> None:
 
 @contextmanager
 def counting_tokens() -> Iterator[Callable[[Session, Step], int]]:
-    """A measure of how many tokens a step embeds, in place of its time."""
+    """A ``measure`` for ``play`` that returns how many tokens a step embeds."""
     lengths: list[int] = []
     embed_tokens = Encoder.embed_tokens
 

@@ -28,18 +28,18 @@ class Sizes:
     """Load the model anew for each pass, since its tokenizer remembers words."""
     sample: int = 3000
     """Steps, in whole runs, for the parts that do not replay all runs."""
-    probes: int = 200
-    """Steps behind a figure that is slow to get."""
+    repetitions: int = 200
+    """How many steps are timed in the parts that need a new session for each few steps."""
     windows: tuple[int, ...] = (8, 32, 128, 256)
     length: int = 100_000
     sessions: int = 10_000
 
 
-QUICK = Sizes(1, cold=False, sample=200, probes=10, windows=(8, 32), length=1000, sessions=40)
+QUICK = Sizes(1, cold=False, sample=200, repetitions=10, windows=(8, 32), length=1000, sessions=40)
 
 
 class Pool:
-    """Recorded steps end to end, and round again, for sessions of any length and number."""
+    """Recorded steps as one endless cycle, for sessions of any length and number."""
 
     def __init__(self, runs: list[Run]) -> None:
         # Unpickled for each use, so that no two sessions share a string and so hide its memory.
@@ -50,7 +50,7 @@ class Pool:
         return len(self._steps)
 
     def step(self, at: int) -> Step:
-        """Each lap's text is its own, so a cache keyed by text neither helps nor stays small."""
+        """The step at this position. Its text carries the lap's number, so no cache has it."""
         lap, index = divmod(at, len(self))
         step = pickle.loads(self._steps[index])
         calls = [
@@ -91,19 +91,19 @@ class Workload:
         return Pool(self.sample)
 
     def cold_detector(self, store: str | None = None) -> Detector:
-        """For one pass over distinct runs, so its cache of vectors is on, and empty."""
+        """A detector with empty caches, for one pass over distinct runs."""
         embedder = Encoder(pull()) if self.sizes.cold else None
         return Detector(CONFIG, clock=None, store=store, embedder=embedder)
 
 
 def new_detector(config: Config = CONFIG, **options) -> Detector:
-    """For parts that replay the same steps, which a cache of vectors would flatter."""
+    """A detector with no cache of vectors, which would make replayed steps look too fast."""
     with mock.patch("loopfuse._detection.semantic._CACHED_VECTORS", 0):
         return Detector(config, clock=None, **options)
 
 
 def sample_of(runs: list[Run], steps: int) -> list[Run]:
-    """Whole runs at random, always the same, until they have this many steps."""
+    """A seeded sample of whole runs, with at least this many steps if there are enough."""
     chosen = []
     for run in random.Random(0).sample(runs, len(runs)):
         if steps > 0:

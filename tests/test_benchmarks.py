@@ -6,8 +6,8 @@ import pytest
 from benchmarks import peers
 from benchmarks.__main__ import main
 from benchmarks.layers import LAYERS
-from benchmarks.targets import against_targets
-from benchmarks.timing import counting_tokens, observe, play, race
+from benchmarks.ratios import ratios
+from benchmarks.timing import counting_tokens, interleaved, observe, play
 from benchmarks.workload import Pool, new_detector, write_runs
 from loopfuse import Config, Step, ToolCall
 from loopfuse.transcripts import Prompt, Run
@@ -66,14 +66,14 @@ def test_only_steps_that_reach_the_model_count_as_embedded():
         assert not any(play(new_detector(), STUCK, count))
 
 
-def test_players_take_turns_and_each_operation_gets_its_median():
+def test_timers_take_turns_and_each_operation_gets_its_median():
     order, times = [], iter([1, 9, 2])
 
-    def players():
+    def timers():
         time = next(times)
         return {name: lambda item, name=name: order.append(name) or [time * item] for name in "ab"}
 
-    found = race(players, [1, 10], passes=3)
+    found = interleaved(timers, [1, 10], passes=3)
     assert "".join(order) == "abba" + "baab" + "abba"
     assert np.array_equal(found["a"], [2, 20])
 
@@ -84,13 +84,14 @@ def test_every_lap_of_the_pool_counts_as_new_steps():
     assert pool.step(0).calls[0].result != pool.step(1).calls[0].result
 
 
-def test_a_target_is_met_missed_or_not_measured():
+def test_a_ratio_is_given_only_if_both_sides_were_measured():
     steps = {"loopfuse": {"mean": 1000, "p95": 6000}, "nudgeops": {"mean": 5000}}
-    rows = against_targets({"steps": steps})
-    assert rows.pop("Mean observe ÷ nudgeops' mean")["result"] == "met"
-    missed = rows.pop("p95 observe ÷ nudgeops' mean")
-    assert missed == {"measured": 1.2, "target": "≤ 1", "result": "MISSED"}
-    assert {row["result"] for row in rows.values()} == {"not measured"}
+    soak = {"100": {"MB": 500}, "200": {"MB": 900}, "300": {"MB": 550}}
+    assert ratios({"steps": steps, "soak": soak}) == {
+        "Mean observe ÷ nudgeops' mean": {"ratio": 0.2},
+        "p95 observe ÷ nudgeops' mean": {"ratio": 1.2},
+        "Soak: memory of the last wave ÷ the first": {"ratio": 1.1},
+    }
 
 
 @pytest.mark.parametrize("name", ["unwedge", "nudgeops"])
