@@ -102,7 +102,7 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
 
 def digest(path: Path, algorithm: Any = "sha256") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm).hexdigest()
+        return str(hashlib.file_digest(file, algorithm).hexdigest())
 
 
 def write_checksums(folder: Path) -> None:
