@@ -193,7 +193,15 @@ def test_requests_stay_within_the_context_budget_and_summaries_are_charged(scrip
     assert "The pages hold codes." in str(server.requests[-1])
 
 
-def test_ctrl_c_ends_the_run(scripted):
+@pytest.fixture
+def sigint_raises():
+    """A process that is started with SIGINT ignored, as background jobs are, keeps ignoring it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_ends_the_run(scripted, sigint_raises):
     def interrupt(_):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return Say("Thinking", then="hang")

@@ -6,8 +6,8 @@ import pytest
 
 from loopfuse import Config, Detector
 from loopfuse.packaged import SCENARIOS
-from loopfuse.report.accuracy import Table, write_eval_page, write_tune_page
-from loopfuse.report.page import write_scan_page
+from loopfuse.report.accuracy import summarise_labelled, trade_off
+from loopfuse.report.page import write_page
 from loopfuse.report.summary import Summary
 from loopfuse.scan import scan, scan_runs
 from loopfuse.transcripts import read_runs
@@ -63,7 +63,7 @@ def examples(tmp_path_factory):
     path, summary = tmp_path_factory.mktemp("report") / "examples.html", Summary()
     for scanned in scan([SCENARIOS]):
         summary.add(scanned)
-    write_scan_page(path, summary, Config())
+    write_page(path, "scan.html", summary, Config())
     return path
 
 
@@ -172,8 +172,9 @@ def labelled(tmp_path):
 
 def test_the_page_of_eval_has_its_figures_on_top_and_its_mistakes_first(show, labelled, tmp_path):
     runs, found = labelled
-    table = Table(["Source", "Caught"], [[MARKUP, found.caught]])
-    write_eval_page(tmp_path / "e.html", runs, PLAIN, found, tables=[table], notes=[MARKUP])
+    table = (["Source", "Caught"], [[MARKUP, found.caught]])
+    context = {"figures": found, "tables": [table], "notes": [MARKUP]}
+    write_page(tmp_path / "e.html", "eval.html", summarise_labelled(runs), PLAIN, **context)
     page = show(tmp_path / "e.html")
     assert page.locator(".tiles div").first.inner_text().startswith("50.0%\ncaught\n1 of 2")
     assert "50.0% (1/2)" in page.locator(".panels").inner_text()
@@ -188,8 +189,9 @@ def test_the_page_of_tune_draws_the_trade_off(show, labelled, tmp_path):
     runs, before = labelled
     silent = figures((each.run, None, None) for each in runs)
     best = figures((each.run, 3 if each.run.label.loop else None, None) for each in runs)
-    options = {"before": before, "after": best, "max_false_alarms": 0.02}
-    write_tune_page(tmp_path / "t.html", runs, PLAIN, curve=[best, silent, before], **options)
+    chart = trade_off(before, best, [best, silent, before], 0.02)
+    context = {"before": before, "figures": best, "chart": chart, "notes": []}
+    write_page(tmp_path / "t.html", "tune.html", summarise_labelled(runs), PLAIN, **context)
     page = show(tmp_path / "t.html")
     old, new = (page.locator(f".{name} circle").bounding_box() for name in ("before", "after"))
     assert new["x"] < old["x"]

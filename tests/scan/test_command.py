@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from loopfuse.cli.terminal import console
-from loopfuse.scan.cells import id_cell
+from loopfuse.scan.label_sheet import id_cell
 from tests.scan.runs import USAGE, healthy, loopfuse, looping, save, start, without_model
 
 ODD = "\x1b]0;title\x07\x1b[2J\x9b31m[bold red]x[/nope] :smile: \u202e\ud800"
@@ -123,7 +123,7 @@ def test_the_table_is_sorted_cut_short_and_fits(scan):
     assert json.loads(explained.stdout)["id"] == f"{name}34"
 
 
-def test_explain_tells_one_runs_story(scan):
+def test_explain_shows_one_run_step_by_step(scan):
     told = " ".join(scan([healthy(), looping()], "--explain=loop").stdout.split())
     for part in ("Find this: watch price", "No results", "Nudge at step", "Word overlap"):
         assert part in told

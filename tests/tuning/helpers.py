@@ -16,7 +16,7 @@ def loop(first, last, kind=None):
     return Label(True, kind, ((first, last),))
 
 
-def reading(n):
+def read_step(n):
     result = " ".join(f"fact{n}x{word}" for word in range(12))
     return Step(calls=[ToolCall(name="read", arguments={"path": f"file{n}.txt"}, result=result)])
 
@@ -26,10 +26,10 @@ def stuck_run(id, label=None, steps=10, **fields):
 
 
 def good_run(id, label=None, steps=6, **fields):
-    return Run(id, [Prompt("Read the files"), *map(reading, range(steps))], label, **fields)
+    return Run(id, [Prompt("Read the files"), *map(read_step, range(steps))], label, **fields)
 
 
-def scored(chances, severity=Severity.NONE):
+def scored_run(chances, severity=Severity.NONE):
     steps = (
         ScoredStep(step, StepScore(chance, severity, Kind.REPEAT), Action.CONTINUE)
         for step, chance in enumerate(chances, 1)

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -78,8 +79,14 @@ def test_figures_agree_with_the_reference_script(shared, tmp_path):
         for run, nudge, stop in flagged:
             print(json.dumps({"id": run.id, "nudge_step": nudge, "stop_step": stop}), file=file)
     command = [sys.executable, shared / "tools" / "score.py", corpus, results]
-    row = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[1]
-    assert row.split()[1:] == " ".join(str(s) for _, s in figures(flagged).items()[:5]).split()
+    header, row = subprocess.check_output(command, text=True).splitlines()
+    names = [name.replace(" ", "_") for name in re.split(r"\s{2,}", header.strip())]
+    cells = re.findall(r"[\d.]+% \(\d+/\d+\)|-", row)
+    theirs = dict(zip(names, cells, strict=True))
+    ours = {name: str(share) for name, share in figures(flagged).items()}
+    both = ours.keys() & theirs.keys()
+    assert {"caught", "false_alarms"} <= both
+    assert {name: ours[name] for name in both} == {name: theirs[name] for name in both}
 
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.sampled_from([None, HEALTHY, loop(1, 4)]))))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopfuse import InputError
-from loopfuse.scan.cells import id_cell
+from loopfuse.scan.label_sheet import id_cell
 from loopfuse.transcripts import Label
 from loopfuse.tuning.dataset import load
 from loopfuse.tuning.labels import read_labels

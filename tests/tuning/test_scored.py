@@ -5,7 +5,7 @@ from loopfuse.packaged import SCENARIOS
 from loopfuse.scan import scan_runs
 from loopfuse.transcripts import Prompt, Run, read_runs
 from loopfuse.tuning.scored import first_flags, score_run
-from tests.tuning.helpers import STUCK, good_run, reading
+from tests.tuning.helpers import STUCK, good_run, read_step
 
 CHANT = Step(text="I will now check the file again. " * 60)
 AGAIN = Prompt("Thanks. Now please look up the price of the watch instead.")
@@ -13,8 +13,8 @@ RUNS = [
     *read_runs([SCENARIOS]),
     good_run("long", steps=25),
     Run("stop before any nudge", [Prompt("Hello"), CHANT, STUCK, AGAIN, *[STUCK] * 8]),
-    Run("two turns", [*good_run("", steps=15).events, AGAIN, *map(reading, range(20, 35))]),
-    Run("sent twice", [*[reading(1).model_copy(update={"id": "a"})] * 3, *[STUCK] * 8]),
+    Run("two turns", [*good_run("", steps=15).events, AGAIN, *map(read_step, range(20, 35))]),
+    Run("sent twice", [*[read_step(1).model_copy(update={"id": "a"})] * 3, *[STUCK] * 8]),
 ]
 
 
@@ -29,7 +29,7 @@ RUNS = [
     ],
     ids=["default", "strict", "watching", "never stops", "exempt"],
 )
-def test_one_scoring_gives_what_scan_finds_under_other_thresholds(config):
+def test_replaying_the_scores_agrees_with_scan_under_other_thresholds(config):
     encoder = Detector(config).encoder
     scored_runs = [score_run(run, config, encoder) for run in RUNS]
     for thresholds in (

@@ -1,4 +1,4 @@
-"""The search, on made-up readings whose best thresholds are known."""
+"""The search, on made-up scores whose best thresholds are known."""
 
 import pytest
 
@@ -10,14 +10,14 @@ from loopfuse.tuning.figures import figures
 from loopfuse.tuning.scored import first_flags
 from loopfuse.tuning.search import Search
 from loopfuse.tuning.tolerance import Tolerance, read_rate
-from tests.tuning.helpers import HEALTHY, loop, scored, stuck_run
+from tests.tuning.helpers import HEALTHY, loop, scored_run, stuck_run
 
 START = Loops(nudge_at=1.0, stop_at=2.0, drain=0.5, patience=2)
 QUIET, BLIP, FAINT, CLEAR = (
-    scored([0] * 12),
-    scored([0.9] * 3),
-    scored([0.5] * 12),
-    scored([1] * 12),
+    scored_run([0] * 12),
+    scored_run([0.9] * 3),
+    scored_run([0.5] * 12),
+    scored_run([1] * 12),
 )
 LOOP = loop(1, 12)
 
@@ -41,31 +41,31 @@ def test_good_runs_that_are_not_flagged_change_nothing():
 def test_good_runs_alone_move_the_thresholds_clear_of_them_and_no_further():
     best = search((HEALTHY, BLIP)).best(Tolerance())
     assert first_flags(BLIP, START)[0]
-    assert first_flags(scored([0.92] * 3), best) == (None, None)
+    assert first_flags(scored_run([0.92] * 3), best) == (None, None)
     assert first_flags(CLEAR, best)[0] <= 4
 
 
 def test_a_larger_budget_is_used():
-    cases = [(HEALTHY, QUIET)] * 19 + [(HEALTHY, scored([0.5] * 13)), (LOOP, FAINT)]
+    cases = [(HEALTHY, QUIET)] * 19 + [(HEALTHY, scored_run([0.5] * 13)), (LOOP, FAINT)]
     found = search(*cases)
     assert not first_flags(FAINT, found.best(Tolerance()))[0]
     assert first_flags(FAINT, found.best(Tolerance(false_alarms=0.1)))[0]
 
 
 def test_the_stop_keeps_a_margin_from_a_healthy_run_and_still_cuts_waste():
-    best = search((HEALTHY, scored([0.9] * 10)), (LOOP, CLEAR)).best(Tolerance(false_alarms=1))
-    assert first_flags(scored([0.92] * 10), best)[1] is None
+    best = search((HEALTHY, scored_run([0.9] * 10)), (LOOP, CLEAR)).best(Tolerance(false_alarms=1))
+    assert first_flags(scored_run([0.92] * 10), best)[1] is None
     assert first_flags(CLEAR, best)[1] < 12
 
 
 def test_patience_is_raised_only_if_that_spares_the_healthy_run():
-    short, long = (scored([None] * steps, Severity.STOP_AFTER_NUDGE) for steps in (3, 30))
+    short, long = (scored_run([None] * steps, Severity.STOP_AFTER_NUDGE) for steps in (3, 30))
     assert search((HEALTHY, short), (LOOP, CLEAR)).best(Tolerance()).patience == 3
     assert search((HEALTHY, long), (LOOP, CLEAR)).best(Tolerance()).patience == 2
 
 
 def test_a_false_alarm_that_no_threshold_avoids_does_not_make_it_deaf():
-    best = search((HEALTHY, scored([None], Severity.NUDGE)), (LOOP, FAINT)).best(Tolerance())
+    best = search((HEALTHY, scored_run([None], Severity.NUDGE)), (LOOP, FAINT)).best(Tolerance())
     assert first_flags(FAINT, best)[0]
 
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from loopfuse.cli import demo, evaluate, model, run, scan, tune
+from loopfuse.cli import demo, model, run, scan, tuning
 from loopfuse.cli.terminal import complain
 from loopfuse.errors import LoopfuseError
 
 
 class _Commands(TyperGroup):
-    """Ends every command in the same way. Typer would give status 1, which --fail-on owns."""
+    """Turns errors into exit statuses. Typer would give 1, which is reserved for --fail-on."""
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -38,8 +38,8 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(scan.scan)
-app.command("eval")(evaluate.evaluate)
-app.command()(tune.tune)
+app.command("eval")(tuning.evaluate)
+app.command()(tuning.tune)
 app.command()(run.run)
 app.add_typer(model.app, name="model")
 

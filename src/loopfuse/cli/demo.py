@@ -2,16 +2,14 @@
 
 from collections import Counter
 
-from rich.text import Text
-
 from loopfuse.cli import findings, options
 from loopfuse.cli.terminal import console, progress
-from loopfuse.errors import InputError
 from loopfuse.packaged import SCENARIOS
-from loopfuse.report.likeness import Likeness
-from loopfuse.report.story import tell
+from loopfuse.report.detail import run_detail
+from loopfuse.report.similarity import StepSimilarity
 from loopfuse.report.summary import Summary
 from loopfuse.scan import Scanned, scan_runs
+from loopfuse.scan.workers import or_raise
 from loopfuse.transcripts import read_runs
 
 _LOOP, _LOOK_ALIKE = "language_switch-a", "bulk_edit-a"
@@ -21,17 +19,16 @@ def demo(config: options.ConfigFile = None, html: options.Html = None) -> None:
     """Watch the detector on example runs. Needs no API key."""
     settings = options.load_config(None, config).derive(language="en")
     summary, shown = Summary(), {}
-    for scanned in progress(scan_runs(read_runs([SCENARIOS]), settings), "Scanning the examples"):
-        if isinstance(scanned, InputError):
-            raise scanned
+    runs = or_raise(scan_runs(read_runs([SCENARIOS]), settings))
+    for scanned in progress(runs, "Scanning the examples"):
         summary.add(scanned)
         shown[scanned.run.id] = scanned
-    likeness = Likeness(settings)
+    similarity = StepSimilarity(settings)
 
     _heading("A loop: one search, reworded in three languages")
-    _show(shown[_LOOP], likeness, most=10)
+    _show(shown[_LOOP], similarity, most=10)
     _heading("A look-alike: one edit, made in file after file")
-    _show(shown[_LOOK_ALIKE], likeness, most=5)
+    _show(shown[_LOOK_ALIKE], similarity, most=5)
     console.print("A high cosine is not enough: the score rises only when nothing new is done.")
 
     _heading("All the examples")
@@ -46,7 +43,7 @@ def demo(config: options.ConfigFile = None, html: options.Html = None) -> None:
     )
     console.print(f"Flagged: {loops} loops, and {healthy} look-alikes.", style="bold")
     if html:
-        findings.write_report(html, summary, settings)
+        findings.write_report(html, "scan.html", summary, settings)
 
     _heading("Next")
     console.print("  loopfuse demo --html report.html    these runs, with charts")
@@ -56,13 +53,13 @@ def demo(config: options.ConfigFile = None, html: options.Html = None) -> None:
 
 def _heading(title: str) -> None:
     console.print()
-    console.print(Text(title, "bold cyan"))
+    console.print(title, style="bold cyan")
 
 
-def _show(scanned: Scanned, likeness: Likeness, most: int) -> None:
-    story = tell(scanned)
-    findings.print_steps(story.nearby[:most], likeness)
-    for alarm in story.alarms:
-        findings.print_alarm(alarm, message=alarm is story.alarms[0])
-    if not story.alarms:
+def _show(scanned: Scanned, similarity: StepSimilarity, most: int) -> None:
+    detail = run_detail(scanned)
+    findings.print_steps(detail.nearby[:most], similarity)
+    for alarm in detail.alarms:
+        findings.print_alarm(alarm, message=alarm is detail.alarms[0])
+    if not detail.alarms:
         console.print(f"Left alone for all {len(scanned.verdicts)} steps.", style="bold green")

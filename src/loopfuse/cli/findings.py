@@ -1,4 +1,4 @@
-"""What a scan found, in the terminal: the table of flagged runs, and one run's story."""
+"""What a scan found, in the terminal: the table of flagged runs, and one run step by step."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -8,27 +8,32 @@ from rich.padding import Padding
 from rich.table import Column
 from rich.text import Text
 
-from loopfuse.cli.terminal import Squeezed, console, errors, plain, table, working
+from loopfuse.cli.terminal import (
+    MiddleEllipsis,
+    console,
+    notify,
+    plain,
+    print_notes,
+    right_aligned,
+    table,
+    working,
+)
 from loopfuse.config import Config
-from loopfuse.report.likeness import Likeness
-from loopfuse.report.story import Glance, tell
+from loopfuse.report.detail import StepLine, run_detail
+from loopfuse.report.similarity import StepSimilarity
 from loopfuse.report.summary import (
     Summary,
     counted,
     footnotes,
-    money_of,
-    saving_in_words,
+    format_cost,
+    format_saving,
+    format_tokens,
     shown_id,
-    tokens_of,
 )
 from loopfuse.scan import Scanned
 from loopfuse.verdict import Action, Verdict
 
 _STYLES = {Action.NUDGE: "yellow", Action.STOP: "red"}
-
-
-def _figures(*headers: str) -> list[Column]:
-    return [Column(header, justify="right", no_wrap=True) for header in headers]
 
 
 def print_table(summary: Summary, most: int | None) -> None:
@@ -39,17 +44,17 @@ def print_table(summary: Summary, most: int | None) -> None:
     runs = table(
         "Run",
         Column("Kind", no_wrap=True),
-        *_figures("Steps", "Nudge", "Stop", "Tokens\nsaved", *money),
+        *right_aligned("Steps", "Nudge", "Stop", "Tokens\nsaved", *money),
     )
     for row in rows:
         runs.add_row(
-            Squeezed(row.id),
+            MiddleEllipsis(row.id),
             row.kind,
             str(row.steps),
             plain(row.nudge_step or "", _STYLES[Action.NUDGE]),
             plain(row.stop_step or "", _STYLES[Action.STOP]),
-            tokens_of(row.saved) if row.saved.steps else "",
-            *[money_of(row.saved)] * len(money),
+            format_tokens(row.saved) if row.saved.steps else "",
+            *[format_cost(row.saved)] * len(money),
         )
     console.print(runs)
     if hidden := summary.flagged - len(rows):
@@ -71,36 +76,37 @@ def print_totals(summary: Summary) -> None:
     kinds = ", ".join(f"{kind} {count:,}" for kind, count in summary.kinds.most_common())
     console.print(f"Kinds: {kinds}.")
     if summary.saved.steps:
-        console.print(f"The stops would have saved {saving_in_words(summary.saved)}.")
-    for note in footnotes(summary.saved):
-        console.print(note, style="dim")
+        console.print(f"The stops would have saved {format_saving(summary.saved)}.")
+    print_notes(footnotes(summary.saved), "dim")
 
 
-def write_report(path: Path, summary: Summary, config: Config) -> None:
-    from loopfuse.report.page import write_scan_page
+def write_report(
+    path: Path, template: str, summary: Summary, config: Config, **context: object
+) -> None:
+    from loopfuse.report.page import write_page
 
     with working("Writing the report"):
-        write_scan_page(path, summary, config)
-    errors.print(plain(f"Wrote {path}."), soft_wrap=True)
+        write_page(path, template, summary, config, **context)
+    notify(f"Wrote {path}.")
 
 
-def print_steps(steps: Sequence[Glance], likeness: Likeness) -> None:
-    """One line a step. The figure compares what it tried with the closest earlier step shown."""
+def print_steps(steps: Sequence[StepLine], similarity: StepSimilarity) -> None:
+    """One line a step. The figure compares its action with the closest earlier step shown."""
     lines = table(
-        *_figures("Step"),
+        *right_aligned("Step"),
         Column("Tried", ratio=5, no_wrap=True),
         Column("Got", ratio=2, no_wrap=True),
-        *_figures(likeness.name.split()[-1].title(), "Score"),
+        *right_aligned(similarity.name.split()[-1].title(), "Score"),
         Column(no_wrap=True, width=5),
     )
     lines.expand = True
-    tried = [step.tried for step in steps]
-    alike = likeness.to_closest_earlier(tried)
-    for step, before, value in zip(steps, ["", *tried], alike, strict=False):
+    actions = [step.action for step in steps]
+    closest = [row[:n].max() if n else None for n, row in enumerate(similarity.matrix(actions))]
+    for step, before, value in zip(steps, ["", *actions], closest, strict=False):
         lines.add_row(
             str(step.number),
-            plain(_from_difference(step.tried, before)),
-            plain(step.got),
+            plain(_from_difference(step.action, before)),
+            plain(step.result),
             "" if value is None else f"{value:.2f}",
             "" if step.score is None else f"{step.score:.2f}",
             Text(step.alarm, _STYLES[step.alarm]) if step.alarm else "saved" * (step.score is None),
@@ -125,45 +131,39 @@ def print_alarm(alarm: Verdict, *, message: bool = True) -> None:
         console.print(Padding.indent(plain(f"To the {to}: {alarm.message}"), 2))
 
 
-def print_story(scanned: Scanned, config: Config) -> None:
-    story, loops, likeness = tell(scanned), config.loops, Likeness(config)
+def print_run(scanned: Scanned, config: Config) -> None:
+    detail, loops, similarity = run_detail(scanned), config.loops, StepSimilarity(config)
     title = plain(shown_id(scanned.run.id), "bold")
     console.print(Text.assemble(title, f": {counted(len(scanned.verdicts), 'step')}"))
-    if len(story.nearby) < len(scanned.verdicts):
-        console.print(f"Shown: steps {story.nearby[0].number} to {story.nearby[-1].number}.")
-    if story.goal:
-        console.print(plain(f"Task: {story.goal}"))
+    if len(detail.nearby) < len(scanned.verdicts):
+        console.print(f"Shown: steps {detail.nearby[0].number} to {detail.nearby[-1].number}.")
+    if detail.goal:
+        console.print(plain(f"Task: {detail.goal}"))
     console.print()
-    print_steps(story.nearby, likeness)
+    print_steps(detail.nearby, similarity)
     console.print(
-        f"{likeness.name.capitalize()}: of what was tried, with the closest step above. Score: the "
+        f"{similarity.name.capitalize()}: of what was tried, with the closest step above. Score: the "
         f"evidence so far; "
         f"nudge at {loops.nudge_at:.3g}, stop at {loops.stop_at:.3g}; exact repeats, dead polls, "
         "chants and budgets go by rule.\n",
         style="dim",
     )
-    told = set()
-    for alarm in story.alarms:
-        print_alarm(alarm, message=alarm.action not in told)
-        told.add(alarm.action)
-    if not story.alarms:
+    shown = set()
+    for alarm in detail.alarms:
+        print_alarm(alarm, message=alarm.action not in shown)
+        shown.add(alarm.action)
+    if not detail.alarms:
         console.print("Neither nudged nor stopped.")
-    *earlier, judged = story.cards
-    for card in earlier:
-        if match := card.match:
-            action = (
-                "the same action" if match.same_action else _shared(match.action_overlap, "action")
-            )
-            result = (
-                "the same result" if match.same_result else _shared(match.result_overlap, "result")
-            )
-            console.print(f"Step {judged.glance.number} and step {match.step}: {action}, {result}.")
+    *earlier, judged = detail.compared
+    for match in filter(None, (step.match for step in earlier)):
+        action = _overlap("action", match.same_action, match.action_overlap)
+        result = _overlap("result", match.same_result, match.result_overlap)
+        console.print(f"Step {judged.line.number} and step {match.step}: {action}, {result}.")
     if scanned.saved.steps:
-        console.print(f"The stop would have saved {saving_in_words(scanned.saved)}.", style="bold")
-    for note in footnotes(scanned.saved):
-        console.print(note, style="dim")
+        console.print(f"The stop would have saved {format_saving(scanned.saved)}.", style="bold")
+    print_notes(footnotes(scanned.saved), "dim")
     console.print()
 
 
-def _shared(overlap: float, what: str) -> str:
-    return f"{overlap:.0%} of the {what}'s words"
+def _overlap(part: str, same: bool, overlap: float) -> str:
+    return f"the same {part}" if same else f"{overlap:.0%} of the {part}'s words"

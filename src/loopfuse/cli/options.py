@@ -30,11 +30,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a tabl
 Jobs = Annotated[int, typer.Option("--jobs", "-j", metavar="N", help="Use this many processes.")]
 
 
-def check_folder(path: Path) -> None:
-    """Refuse an output path before the work is done, not after."""
-    if path.is_dir():
+def check_folder(path: Path | None) -> None:
+    """Refuse an output path that cannot be written, before any work is done."""
+    if path and path.is_dir():
         raise InputError(f"{path}: is a folder; give the name of a file")
-    if not path.parent.is_dir():
+    if path and not path.parent.is_dir():
         raise InputError(f"{path}: the folder {path.parent} does not exist")
 
 

@@ -13,7 +13,7 @@ from typer import Option
 
 from loopfuse._values import printable
 from loopfuse.cli import options
-from loopfuse.cli.terminal import complain, errors, plain, print_json
+from loopfuse.cli.terminal import complain, notify, print_json
 from loopfuse.errors import ConfigError
 from loopfuse.verdict import Action
 
@@ -109,24 +109,24 @@ def _show_step(event: "SessionEvent") -> None:
     if event.type == "step" and event.step:
         verdict, names = event.verdict, ", ".join(call.name for call in event.step.calls)
         if names:
-            errors.print(plain(f"step {verdict.step}: {names}", "dim"), soft_wrap=True)
+            notify(f"step {verdict.step}: {names}", "dim")
         if verdict.action is Action.NUDGE:
-            errors.print(plain(f"nudge: {verdict.reason}", "yellow"), soft_wrap=True)
+            notify(f"nudge: {verdict.reason}", "yellow")
 
 
 def _show_result(result: "Result") -> None:
     for line in result.answer.removesuffix(result.error or "").rstrip().splitlines():
         print("\t".join(map(printable, line.split("\t"))), flush=True)
     if result.status == "stopped":
-        errors.print(plain(f"stopped: {result.verdict.reason}", "red"), soft_wrap=True)
+        notify(f"stopped: {result.verdict.reason}", "red")
     for model, usage in result.usage.by_model.items():
         cost = "price unknown" if usage.cost is None else f"${usage.cost:.4f}"
         tokens = f"{'about ' * usage.estimated}{usage.tokens:,} tokens"
-        errors.print(plain(f"{model}: {tokens}, {cost}", "dim"), soft_wrap=True)
+        notify(f"{model}: {tokens}, {cost}", "dim")
 
 
 def _as_json(result: "Result") -> dict[str, Any]:
-    by_model = {model: _spent(usage) for model, usage in result.usage.by_model.items()}
+    by_model = {model: _spending_as_json(usage) for model, usage in result.usage.by_model.items()}
     return {
         "status": result.status,
         "answer": result.answer,
@@ -134,11 +134,11 @@ def _as_json(result: "Result") -> dict[str, Any]:
         "verdict": result.verdict.model_dump(mode="json"),
         "steps": result.steps,
         "escapes": result.escapes,
-        "usage": _spent(result.usage) | {"by_model": by_model},
+        "usage": _spending_as_json(result.usage) | {"by_model": by_model},
         "messages": result.messages,
     }
 
 
-def _spent(usage: "Spending") -> dict[str, Any]:
+def _spending_as_json(usage: "Spending") -> dict[str, Any]:
     keys = ("input_tokens", "output_tokens", "tokens", "cost", "estimated")
     return {key: getattr(usage, key) for key in keys}

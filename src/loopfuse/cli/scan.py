@@ -9,12 +9,11 @@ from typing import Annotated
 import typer
 
 from loopfuse.cli import findings, options
-from loopfuse.cli.sheet import Sheet
-from loopfuse.cli.terminal import complain, console, errors, plain, print_json, progress
+from loopfuse.cli.terminal import complain, console, notify, print_json, progress
 from loopfuse.errors import InputError
 from loopfuse.report.summary import PAGE_ROWS, Summary, counted, shown_id
 from loopfuse.scan import Scanned, scan_runs
-from loopfuse.scan.cells import id_cell
+from loopfuse.scan.label_sheet import LabelSheet, id_cell
 from loopfuse.transcripts import Run, read_runs
 
 _TABLE_ROWS = 30
@@ -49,12 +48,13 @@ def scan(
 ) -> None:
     """Replay transcripts, and show where each run went in circles."""
     settings = options.load_config(preset, config)
-    sheet = Sheet(labels_out) if labels_out else None
+    options.check_folder(labels_out)
+    sheet = LabelSheet(labels_out) if labels_out else None
     most = PAGE_ROWS if html else _TABLE_ROWS
-    summary = Summary(None if show_all else most, stories=html is not None)
+    summary = Summary(None if show_all else most, details=html is not None)
     runs = read_runs(files, format=format, labels=False)
     runs = runs if explain is None else _only(explain, runs)
-    # Lines that appear as the runs finish are progress enough, and would be drawn over.
+    # A progress display would overwrite results that are printed as each run finishes.
     counting = explain is None and not (as_json and sys.stdout.isatty())
     for scanned in progress(scan_runs(runs, settings, jobs=jobs), "Scanning", show=counting):
         if isinstance(scanned, InputError):
@@ -65,20 +65,20 @@ def scan(
         if sheet:
             sheet.add(scanned)
         if as_json:
-            print_json(_fields(scanned))
+            print_json(_as_json(scanned))
         elif explain is not None:
-            findings.print_story(scanned, settings)
+            findings.print_run(scanned, settings)
     if not summary.runs:
         raise InputError("no run was scanned")
 
     # The files come first, so that a closed pipe does not lose them.
     if sheet:
         sheet.write()
-        errors.print(plain(f"Wrote {labels_out}: put yes or no under loop."), soft_wrap=True)
+        notify(f"Wrote {labels_out}: put yes or no under loop.")
         if sheet.duplicates:
             complain(f"no row for {counted(sheet.duplicates, 'run')} with the id of an earlier one")
     if html:
-        findings.write_report(html, summary, settings)
+        findings.write_report(html, "scan.html", summary, settings)
     if not as_json and explain is None:
         findings.print_table(summary, None if show_all else _TABLE_ROWS)
         findings.print_totals(summary)
@@ -115,7 +115,7 @@ def _only(wanted: str, runs: Iterable[Run | InputError]) -> Iterator[Run | Input
         yield InputError(f"no run has the id {wanted}{hint}")
 
 
-def _fields(scanned: Scanned) -> dict[str, object]:
+def _as_json(scanned: Scanned) -> dict[str, object]:
     saved = scanned.saved
     return {
         "id": scanned.run.id,

@@ -1,4 +1,4 @@
-"""Printing. Nothing here reads markup, and text from a transcript goes through ``plain``."""
+"""Terminal output. Rich's markup is off, and text from a transcript goes through ``plain``."""
 
 import json
 import time
@@ -33,8 +33,8 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(str(text)), style)
 
 
-class Squeezed:
-    """Untrusted text for a table's cell. It loses its middle if it must: ids differ at the end."""
+class MiddleEllipsis:
+    """A table cell of untrusted text. It is shortened in the middle, as ids differ at the end."""
 
     def __init__(self, text: str) -> None:
         self._text = printable(text)
@@ -50,9 +50,18 @@ class Squeezed:
         yield Text(text)
 
 
+def notify(text: str, style: str = "") -> None:
+    """Print one line on standard error."""
+    errors.print(plain(text, style), soft_wrap=True)
+
+
 def complain(problem: object) -> None:
-    """One line on standard error."""
-    errors.print(plain(f"loopfuse: {problem}"), soft_wrap=True)
+    notify(f"loopfuse: {problem}")
+
+
+def print_notes(notes: Iterable[str], style: str) -> None:
+    for note in notes:
+        console.print(plain(note, style))
 
 
 def print_json(value: object) -> None:
@@ -66,25 +75,27 @@ def table(*columns: str | Column) -> Table:
     )
 
 
-def _is_watched() -> bool:
+def right_aligned(*headers: str) -> list[Column]:
+    return [Column(header, justify="right", no_wrap=True) for header in headers]
+
+
+def _is_interactive() -> bool:
     return errors.file.isatty() and errors.is_interactive  # Rich alone would obey FORCE_COLOR.
 
 
 def working(doing: str) -> AbstractContextManager[object]:
     """A spinner on standard error, if that is a terminal."""
-    return errors.status(Text(doing)) if _is_watched() else nullcontext()
+    return errors.status(Text(doing)) if _is_interactive() else nullcontext()
 
 
-def progress(
-    items: Iterable[T], doing: str, unit: str = "runs", *, show: bool = True
-) -> Iterator[T]:
+def progress(items: Iterable[T], doing: str, *, show: bool = True) -> Iterator[T]:
     """Pass items on, and count them on standard error if that is a terminal."""
-    if not (show and _is_watched()):
+    if not (show and _is_interactive()):
         yield from items
         return
     display = Progress(
         SpinnerColumn(),
-        TextColumn(f"{doing}: {{task.completed:,}} {unit}"),
+        TextColumn(f"{doing}: {{task.completed:,}} runs"),
         TimeElapsedColumn(),
         console=errors,
         auto_refresh=False,  # Its thread would be running when workers are forked.

@@ -1,1 +1,1 @@
-"""What a scan found, made ready for people: a summary, each run's story, and the HTML page."""
+"""What a scan found, made ready for people: totals, each run's detail, and the HTML page."""

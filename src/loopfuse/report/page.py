@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import re
-from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -12,7 +11,7 @@ from markupsafe import Markup, escape
 from loopfuse.config import Config
 from loopfuse.locales import language_of
 from loopfuse.report import charts, summary
-from loopfuse.report.likeness import Likeness
+from loopfuse.report.similarity import StepSimilarity
 from loopfuse.report.summary import Summary
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -20,25 +19,17 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _PIECE = re.compile(r"[A-Za-z0-9_\u00c0-\u052f]+|.", re.DOTALL)
 
 
-def write_scan_page(path: Path, runs: Summary, config: Config) -> None:
-    """The report of a scan. ``runs`` must have kept its stories."""
-    write_page(path, "scan.html", runs, config)
-
-
-def write_page(path: Path, template: str, runs: Summary, config: Config, **more: object) -> None:
+def write_page(path: Path, template: str, runs: Summary, config: Config, **context: object) -> None:
+    """Render one command's template with ``context``. ``runs`` must have kept its details."""
     script = (_TEMPLATES / "page.js").read_text("utf-8")
-    page = (
-        _environment()
-        .get_template(template)
-        .render(
-            runs=runs,
-            rows=runs.rows,
-            loops=config.loops,
-            likeness=Likeness(config),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            **more,
-        )
+    page = _environment.get_template(template).render(
+        runs=runs,
+        rows=runs.rows,
+        loops=config.loops,
+        similarity=StepSimilarity(config),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **context,
     )
     path.write_text(page, "utf-8", errors="replace")
 
@@ -53,23 +44,20 @@ def _mark_new(text: str, before: str | None) -> Markup:
     return Markup("".join(pieces).replace("</mark><mark>", "").replace("</mark> <mark>", " "))
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(charts=charts, counted=summary.counted, footnotes=summary.footnotes)
-    environment.filters.update(
-        tokens=summary.tokens_of,
-        money=summary.money_of,
-        in_words=summary.saving_in_words,
-        mark_new=_mark_new,
-        number="{:,}".format,
-        # Japanese and Chinese share characters and draw them differently.
-        language=lambda text: language_of(text, "en"),
-    )
-    return environment
+_environment = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_TEMPLATES),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.globals.update(charts=charts, counted=summary.counted, footnotes=summary.footnotes)
+_environment.filters.update(
+    tokens=summary.format_tokens,
+    money=summary.format_cost,
+    in_words=summary.format_saving,
+    mark_new=_mark_new,
+    number="{:,}".format,
+    # Japanese and Chinese share characters and draw them differently.
+    language=lambda text: language_of(text, "en"),
+)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loopfuse._detection.text import excerpt
 from loopfuse._values import printable
-from loopfuse.report.story import Story, tell
+from loopfuse.report.detail import RunDetail, run_detail
 from loopfuse.scan import Saving, Scanned
 from loopfuse.verdict import Kind
 
@@ -22,19 +22,19 @@ class Row:
     stop_step: int | None
     kind: Kind | None
     saved: Saving
-    story: Story | None
+    detail: RunDetail | None
     mistake: str
 
 
 class Summary:
     """Keeps the ``most`` flagged runs with the most tokens after a stop, or all for ``None``."""
 
-    def __init__(self, most: int | None = PAGE_ROWS, *, stories: bool = True) -> None:
+    def __init__(self, most: int | None = PAGE_ROWS, *, details: bool = True) -> None:
         self.runs = self.steps = self.listed = self.stopped = self.unreadable = 0
         self.kinds: Counter[Kind] = Counter()
         self.saved = Saving()
         self._most = most
-        self._stories = stories
+        self._stories = details
         self._heap: list[tuple[tuple[int, ...], Row]] = []
 
     @property
@@ -64,8 +64,8 @@ class Summary:
             if rank < self._heap[0][0]:
                 return
             heapq.heappop(self._heap)
-        story = tell(scanned) if self._stories else None
-        row = Row(shown_id(scanned.run.id), steps, nudge, stop, kind, saved, story, mistake)
+        detail = run_detail(scanned) if self._stories else None
+        row = Row(shown_id(scanned.run.id), steps, nudge, stop, kind, saved, detail, mistake)
         heapq.heappush(self._heap, (rank, row))
 
 
@@ -77,14 +77,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def tokens_of(saved: Saving) -> str:
+def format_tokens(saved: Saving) -> str:
     """Such as 950, 12.5k or, if estimated, ~3.1M."""
     tokens = saved.tokens
     size, unit = (1e6, "M") if tokens >= 999_950 else (1e3, "k")
     return "~" * saved.estimated + (f"{tokens / size:,.1f}{unit}" if tokens > 999 else str(tokens))
 
 
-def money_of(saved: Saving) -> str:
+def format_cost(saved: Saving) -> str:
     """Empty where no price is known, and with a plus where only some are."""
     cost = saved.known_cost
     if not cost:
@@ -93,9 +93,9 @@ def money_of(saved: Saving) -> str:
     return "~" * saved.estimated + amount + "+" * bool(saved.unpriced_tokens)
 
 
-def saving_in_words(saved: Saving) -> str:
-    steps, tokens = counted(saved.steps, "step"), f"{tokens_of(saved)} tokens"
-    money = money_of(saved)
+def format_saving(saved: Saving) -> str:
+    steps, tokens = counted(saved.steps, "step"), f"{format_tokens(saved)} tokens"
+    money = format_cost(saved)
     return f"{steps}, {tokens} and {money}" if money else f"{steps} and {tokens}"
 
 

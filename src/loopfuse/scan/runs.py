@@ -27,7 +27,7 @@ class Scanned:
 
     run: Run
     verdicts: tuple[Verdict, ...]
-    """One for each step. While a stop holds, that same stop."""
+    """One for each step. A stop is repeated for as long as it holds."""
     saved: Saving = field(default_factory=Saving)
 
     @property
@@ -82,7 +82,7 @@ def replay(detector: Detector, run: Run) -> Scanned:
 
 
 def _verdicts(detector: Detector, run: Run) -> tuple[tuple[Verdict, ...], Saving]:
-    session = detector.session()  # Not under the run's id, which another run may have too.
+    session = detector.session()  # It gets a fresh id, since two runs may share theirs.
     verdicts: list[Verdict] = []
     saved = Saving()
     stopped: Spending | None = None  # What had been spent by the last step, while a stop holds.

@@ -21,9 +21,9 @@ Work = Callable[[Detector, Run], T]
 #: The most that Windows allows, and more than one reading process can keep busy.
 MAX_JOBS = 61
 #: Runs read ahead for each worker, so that the others have work while one is on a long run.
-_AHEAD = 16
+_READ_AHEAD = 16
 
-_detector: Detector  # A worker's own.
+_detector: Detector  # Set in each worker process.
 
 
 def map_runs(
@@ -45,15 +45,17 @@ def map_runs(
             if isinstance(run, InputError):
                 waiting.append(run)
             else:
-                # Not sooner, so that a mistyped path costs no download. Not later, so that the
-                # model is built once and forked workers share it.
+                # The model is loaded at the first run, so that a mistyped path costs no download,
+                # and before the pool starts, so that it is built once and forked workers share it.
                 detector = detector or Detector(config, clock=None)
                 if jobs == 1:
                     yield run, work(detector, run)
                 else:
-                    pool = pool or ProcessPoolExecutor(jobs, initializer=_start, initargs=(config,))
-                    waiting.append((run, pool.submit(_do, work, run)))
-            while len(waiting) > (_AHEAD * jobs if pool else 0):
+                    pool = pool or ProcessPoolExecutor(
+                        jobs, initializer=_init_worker, initargs=(config,)
+                    )
+                    waiting.append((run, pool.submit(_run_in_worker, work, run)))
+            while len(waiting) > (_READ_AHEAD * jobs if pool else 0):
                 yield _finish(waiting.popleft())
         while waiting:
             yield _finish(waiting.popleft())
@@ -64,11 +66,19 @@ def map_runs(
             pool.shutdown(cancel_futures=True)
 
 
+def or_raise(items: Iterable[T | InputError]) -> Iterator[T]:
+    """Pass results on, and raise the first error among them."""
+    for item in items:
+        if isinstance(item, InputError):
+            raise item
+        yield item
+
+
 def _finish(entry: tuple[Run, Future[T]] | InputError) -> tuple[Run, T] | InputError:
     return entry if isinstance(entry, InputError) else (entry[0], entry[1].result())
 
 
-def _start(config: Config) -> None:
+def _init_worker(config: Config) -> None:
     global _detector
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -81,5 +91,5 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _do(work: Work[T], run: Run) -> T:
+def _run_in_worker(work: Work[T], run: Run) -> T:
     return work(_detector, run)

@@ -1,17 +1,15 @@
 """The runs that eval and tune work on, with their labels."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from loopfuse.errors import InputError
-from loopfuse.scan.cells import id_cell
+from loopfuse.scan.label_sheet import id_cell
+from loopfuse.scan.workers import or_raise
 from loopfuse.transcripts import Format, Label, Run, read_runs
-from loopfuse.tuning.figures import is_scored
-from loopfuse.tuning.labels import read_labels, some
-
-T = TypeVar("T")
+from loopfuse.tuning.labels import name_some, read_labels
 
 #: Files, folders or ``-``, and runs that are read already.
 Inputs = str | Path | Iterable[str | Path | Run]
@@ -37,9 +35,9 @@ class Dataset:
         note = f"Unlabelled {'successes' if graded else 'runs'} taken as healthy: {count:,}."
         return Dataset(runs, (*self.notes, note))
 
-    def scored(self) -> "Dataset":
+    def measurable(self) -> "Dataset":
         """Without the runs that count in no figure."""
-        runs = [run for run in self.runs if is_scored(run)]
+        runs = [run for run in self.runs if run.label or run.outcome == "success"]
         if not runs:
             raise InputError(
                 "no run has a label or is marked a success; give labels with --labels FILE.csv, "
@@ -60,15 +58,19 @@ def load(inputs: Inputs, labels: str | Path | None, format: str | Format | None)
         raise InputError("there are no runs")
     cells = [id_cell(run.id) for run in runs]
     notes = []
-    if twins := len(cells) - len(set(cells)):
-        notes.append(f"Runs with the id of an earlier one, which count all the same: {twins:,}.")
+    if duplicates := len(cells) - len(set(cells)):
+        notes.append(
+            f"Runs with the id of an earlier one, which count all the same: {duplicates:,}."
+        )
     if sheet is None:
         return Dataset(runs, tuple(notes))
     unknown = sorted(sheet.keys() - cells)
     if len(unknown) == len(sheet):
-        raise InputError(f"{labels}: no id in it ({some(unknown)}) is a run's ({some(cells)})")
+        raise InputError(
+            f"{labels}: no id in it ({name_some(unknown)}) is a run's ({name_some(cells)})"
+        )
     if unknown:
-        notes.append(f"Labels ignored, since no run has their id: {some(unknown)}.")
+        notes.append(f"Labels ignored, since no run has their id: {name_some(unknown)}.")
     overruled = []
     for index, (run, cell) in enumerate(zip(runs, cells, strict=True)):
         # A label that agrees keeps the transcript's kind and spans.
@@ -76,12 +78,5 @@ def load(inputs: Inputs, labels: str | Path | None, format: str | Format | None)
             overruled += [cell] if run.label else []
             runs[index] = replace(run, label=Label(sheet[cell]))
     if overruled:
-        notes.append(f"The label file overrules the transcript's label of {some(overruled)}.")
+        notes.append(f"The label file overrules the transcript's label of {name_some(overruled)}.")
     return Dataset(runs, tuple(notes))
-
-
-def or_raise(items: Iterable[T | InputError]) -> Iterator[T]:
-    for item in items:
-        if isinstance(item, InputError):
-            raise item
-        yield item

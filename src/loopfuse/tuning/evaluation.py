@@ -10,8 +10,9 @@ from typing import Any
 
 from loopfuse.config import Config
 from loopfuse.scan import Scanned, scan_runs
+from loopfuse.scan.workers import or_raise
 from loopfuse.transcripts import Format, Run
-from loopfuse.tuning.dataset import Inputs, Progress, load, or_raise
+from loopfuse.tuning.dataset import Inputs, Progress, load
 from loopfuse.tuning.figures import Figures, figures, hits_of, is_healthy, is_loop, looping_steps
 
 
@@ -88,7 +89,7 @@ def evaluate(
 ) -> Evaluation:
     """Replay transcripts, and compare the verdicts with their labels or with a CSV of labels."""
     data = load(runs, labels, format)
-    data = (data.assuming_healthy() if assume_healthy else data).scored()
+    data = (data.assuming_healthy() if assume_healthy else data).measurable()
     scanned = progress(or_raise(scan_runs(data.runs, config, jobs=jobs)))
     return Evaluation(tuple(scanned), data.notes)
 

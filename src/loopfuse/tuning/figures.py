@@ -61,7 +61,7 @@ class Figures:
         return {name: {key: getattr(share, key) for key in keys} for name, share in self.items()}
 
 
-class Tally(NamedTuple):
+class FigureCounts(NamedTuple):
     """What one run, or the sum of several, adds to each of ``Figures``."""
 
     caught: int = 0
@@ -70,10 +70,6 @@ class Tally(NamedTuple):
     successes_stopped: int = 0
     waste_cut: int = 0
     healthy_stopped: int = 0
-
-
-def is_scored(run: Run) -> bool:
-    return run.label is not None or run.outcome == "success"
 
 
 def is_healthy(run: Run) -> bool:
@@ -89,28 +85,30 @@ def looping_steps(run: Run) -> set[int]:
     return {step for first, last in spans for step in range(first, last + 1)}
 
 
-def totals_of(run: Run) -> Tally:
+def totals_of(run: Run) -> FigureCounts:
     loop, healthy = is_loop(run), is_healthy(run)
     subtle = loop and run.label is not None and run.label.kind in SUBTLE_KINDS
-    return Tally(loop, subtle, healthy, run.outcome == "success", len(looping_steps(run)), healthy)
+    return FigureCounts(
+        loop, subtle, healthy, run.outcome == "success", len(looping_steps(run)), healthy
+    )
 
 
-def hits_of(run: Run, nudge_step: int | None, stop_step: int | None) -> Tally:
+def hits_of(run: Run, nudge_step: int | None, stop_step: int | None) -> FigureCounts:
     flags = [step for step in (nudge_step, stop_step) if step]
     looping, stopped = looping_steps(run), stop_step is not None
     # A loop without spans is caught wherever it is flagged.
     in_time = any(not looping or min(looping) - 1 <= step <= max(looping) for step in flags)
     saved = sum(step > stop_step for step in looping) if stop_step else 0
-    hits = Tally(in_time, in_time, bool(flags), stopped, saved, stopped)
-    return Tally(*map(min, hits, totals_of(run)))
+    hits = FigureCounts(in_time, in_time, bool(flags), stopped, saved, stopped)
+    return FigureCounts(*map(min, hits, totals_of(run)))
 
 
 def figures(flagged: Iterable[tuple[Run, int | None, int | None]]) -> Figures:
     """The figures of ``(run, nudge_step, stop_step)`` triples."""
     rows = [(hits_of(*each), totals_of(each[0])) for each in flagged]
-    columns = np.array(rows, np.int64).reshape(-1, 2, len(Tally._fields)).T
+    columns = np.array(rows, np.int64).reshape(-1, 2, len(FigureCounts._fields)).T
     shares = {}
-    for name, (hits, totals) in zip(Tally._fields, columns, strict=True):
+    for name, (hits, totals) in zip(FigureCounts._fields, columns, strict=True):
         if name == "waste_cut":
             shares[name] = _share_of_steps(hits[totals > 0], totals[totals > 0])
         else:
@@ -119,7 +117,7 @@ def figures(flagged: Iterable[tuple[Run, int | None, int | None]]) -> Figures:
 
 
 def share_of_runs(hits: int, total: int) -> Share:
-    """With Wilson's interval, which holds up near 0% and for few runs."""
+    """With the Wilson score interval, which holds up near 0% and for few runs."""
     if not total:
         return Share()
     low, high = stats.binomtest(hits, total).proportion_ci(method="wilson")
@@ -127,7 +125,7 @@ def share_of_runs(hits: int, total: int) -> Share:
 
 
 def _share_of_steps(hits: NDArray[np.int64], totals: NDArray[np.int64]) -> Share:
-    """The steps of one run stand or fall together, so the bootstrap draws whole runs."""
+    """With a cluster bootstrap interval: it resamples runs, as their steps are correlated."""
     if len(totals) < 2:
         return Share(int(hits.sum()), int(totals.sum()))
     order = np.lexsort((hits, totals))  # The same interval, whatever the order of the files.

@@ -1,4 +1,4 @@
-"""Split runs for cross-validation."""
+"""Stratified group k-fold splits of runs, for cross-validation."""
 
 import random
 from collections import Counter, defaultdict

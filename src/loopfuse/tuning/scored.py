@@ -33,16 +33,16 @@ ScoredRun = list[list[ScoredStep]]
 def score_run(
     run: Run, config: Config, encoder: Encoder | None, scorer: Scorer | None = None
 ) -> ScoredRun:
-    """Put a run through a real session, under a policy that only notes the scores."""
+    """Put a run through a real session, under a policy that only records the scores."""
     scores: list[StepScore] = []
 
-    def note(_: PolicyState, score: StepScore, loops: Loops) -> Action:
+    def record(_: PolicyState, score: StepScore, loops: Loops) -> Action:
         scores.append(score)
         # A stop that needs no evidence must hold here too, since it affects the next turn.
         return _STOP if decide(PolicyState(), score, loops) is _STOP else _CONTINUE
 
     config = config.derive(watch_only=False)
-    pipeline = Pipeline(config, encoder, (), scorer, note)
+    pipeline = Pipeline(config, encoder, (), scorer, record)
     components = Components.build(config, pipeline, PeriodTotals(), None)
     session = Session(components, Entry(run.id, LocalCopy(components.budgets)))
     turns: ScoredRun = [[]]

@@ -1,7 +1,7 @@
 """Find the thresholds that catch most within a tolerance.
 
 First ``drain`` and ``nudge_at``, which decide what is flagged; then ``stop_at``, which decides what
-is stopped. The candidates do not depend on the runs, so each is played once for all folds.
+is stopped. The candidates do not depend on the runs, so each is replayed once for all folds.
 """
 
 import math
@@ -15,7 +15,7 @@ from scipy.stats import qmc
 
 from loopfuse.config import Loops
 from loopfuse.transcripts import Run
-from loopfuse.tuning.figures import Flagged, Share, Tally, hits_of, totals_of
+from loopfuse.tuning.figures import FigureCounts, Flagged, Share, hits_of, totals_of
 from loopfuse.tuning.scored import ScoredRun, first_flags
 from loopfuse.tuning.tolerance import Tolerance
 
@@ -29,13 +29,13 @@ _NUDGE_AT = (0.15, 10.0)
 #: From ``nudge_at``, each ``stop_at`` is this much above the last, up to the highest.
 _STOP_RATIO, _HIGHEST_STOP = 1.08, 40.0
 _MORE_PATIENCE = (0, 1, 2, 4, 8)
-#: Distances are in the logarithm of a threshold: this is about 15% of it.
+#: The distance to keep from a worse setting. It is logarithmic, so this is about 15%.
 _MARGIN = 0.14
 #: A change of 0.1 in ``drain`` counts like one of 30% in a threshold.
 _DRAIN_SCALE = 2.6
 #: Settings whose waste cut differs by less than this are equally good.
 SAME_WASTE = 0.01
-_CAUGHT, _WASTE = map(Tally._fields.index, ("caught", "waste_cut"))
+_CAUGHT, _WASTE = map(FigureCounts._fields.index, ("caught", "waste_cut"))
 
 
 class Search:
@@ -53,11 +53,13 @@ class Search:
     ) -> None:
         self._runs, self._scored_runs, self._start = runs, scored_runs, start
         self._folds = list(folds or [0] * len(runs))
-        self._scored = [with_span(run) for run in runs]
-        self._totals = np.zeros((max(self._folds, default=0) + 1, len(Tally._fields)), np.int64)
-        np.add.at(self._totals, self._folds, [totals_of(run) for run in self._scored])
-        self._hits: dict[tuple[int, int | None, int | None], Tally] = {}
-        self._played: dict[tuple[Loops, bool], Counts] = {}
+        self._with_spans = [with_span(run) for run in runs]
+        self._totals = np.zeros(
+            (max(self._folds, default=0) + 1, len(FigureCounts._fields)), np.int64
+        )
+        np.add.at(self._totals, self._folds, [totals_of(run) for run in self._with_spans])
+        self._hits: dict[tuple[int, int | None, int | None], FigureCounts] = {}
+        self._replayed: dict[tuple[Loops, bool], Counts] = {}
         self._flagged: dict[tuple[float, float], list[int]] = {}
         unit = qmc.Sobol(2, rng=seed).random(_CANDIDATES)
         drains = np.interp(unit[:, 0], (0, 1), drain)
@@ -91,14 +93,14 @@ class Search:
 
     def _best_nudging(self, tolerance: Tolerance, used: Mask) -> Loops:
         candidates = self._nudging
-        # A loop that only its stop catches does not count yet, since that stop may still move.
+        # Only nudges count here, since ``stop_at`` is chosen afterwards.
         hits, totals = self._sums(candidates, used, until_nudge=True)
         points = np.array([(c.drain * _DRAIN_SCALE, math.log(c.nudge_at)) for c in candidates])
-        good = _least(_excess(hits, totals, tolerance, "false_alarms"))
-        # The present setting was not placed by these runs, so it needs no run to spare.
+        good = _lowest(_excess(hits, totals, tolerance, "false_alarms"))
+        # The starting setting was not fitted to these runs, so it may use the whole budget.
         good[0] |= _fits(hits[0], totals, tolerance, "false_alarms")
-        good = _least(-hits[:, _CAUGHT], good)
-        return candidates[0 if good[0] else _nearest(points, _inside(points, good))]
+        good = _lowest(-hits[:, _CAUGHT], good)
+        return candidates[0 if good[0] else _nearest(points, _with_margin(points, good))]
 
     def _best_stopping(
         self, nudging: Loops, more_patience: int, tolerance: Tolerance, used: Mask
@@ -114,9 +116,9 @@ class Search:
         healthy = _excess(hits, totals, tolerance, "healthy_stopped")
         successes = _excess(hits, totals, tolerance, "successes_stopped")
         # Stopping sooner always cuts more waste, so the margin has to be kept before that counts.
-        good = _least(successes, _inside(points, _least(healthy)))
-        good = _least(-hits[:, _CAUGHT], good)
-        good = _least(-hits[:, _WASTE], good, SAME_WASTE * totals[_WASTE])
+        good = _lowest(successes, _with_margin(points, _lowest(healthy)))
+        good = _lowest(-hits[:, _CAUGHT], good)
+        good = _lowest(-hits[:, _WASTE], good, SAME_WASTE * totals[_WASTE])
         chosen = _nearest(points, good)
         fits = _fits(hits[chosen], totals, tolerance, "healthy_stopped", "successes_stopped")
         return candidates[chosen], fits
@@ -124,12 +126,12 @@ class Search:
     def _sums(
         self, candidates: list[Loops], used: Mask, *, until_nudge: bool = False
     ) -> tuple[Counts, Counts]:
-        """Each candidate's tally over the folds in use, and their totals."""
-        hits = np.array([self._play(candidate, until_nudge) for candidate in candidates])
+        """Each candidate's hits over the folds in use, and their totals."""
+        hits = np.array([self._replay(candidate, until_nudge) for candidate in candidates])
         return hits[:, used].sum(1), self._totals[used].sum(0)
 
-    def _play(self, loops: Loops, until_nudge: bool) -> Counts:
-        if (by_fold := self._played.get((loops, until_nudge))) is not None:
+    def _replay(self, loops: Loops, until_nudge: bool) -> Counts:
+        if (by_fold := self._replayed.get((loops, until_nudge))) is not None:
             return by_fold
         # A run that is never flagged stays so, whatever the settings for stopping are.
         nudging = (loops.drain, loops.nudge_at)
@@ -138,11 +140,11 @@ class Search:
             nudge, stop = first_flags(self._scored_runs[index], loops, until_nudge=until_nudge)
             if nudge or stop:
                 if (index, nudge, stop) not in self._hits:
-                    self._hits[index, nudge, stop] = hits_of(self._scored[index], nudge, stop)
+                    self._hits[index, nudge, stop] = hits_of(self._with_spans[index], nudge, stop)
                 flagged.append(index)
                 rows.append(self._hits[index, nudge, stop])
         self._flagged[nudging] = flagged
-        self._played[loops, until_nudge] = by_fold = np.zeros_like(self._totals)
+        self._replayed[loops, until_nudge] = by_fold = np.zeros_like(self._totals)
         if rows:
             np.add.at(by_fold, [self._folds[index] for index in flagged], rows)
         return by_fold
@@ -153,33 +155,36 @@ def _changed(loops: Loops, **thresholds: float) -> Loops:
 
 
 def with_span(run: Run) -> Run:
-    """Where a label does not say which steps loop, any step that a stop saves is a gain."""
+    """Take a loop without spans to loop throughout, so that an earlier stop counts as better."""
     if run.label is None or not run.label.loop or run.label.spans:
         return run
     return replace(run, label=replace(run.label, spans=((1, len(run.steps)),)))
 
 
 def _fits(hits: Counts, totals: Counts, tolerance: Tolerance, *names: str) -> bool:
-    shares = dict(zip(Tally._fields, map(Share, hits.tolist(), totals.tolist()), strict=True))
+    shares = dict(
+        zip(FigureCounts._fields, map(Share, hits.tolist(), totals.tolist()), strict=True)
+    )
     return not any(shares[name].exceeds(getattr(tolerance, name)) for name in names)
 
 
 def _excess(hits: Counts, totals: Counts, tolerance: Tolerance, name: str) -> Counts:
-    column = Tally._fields.index(name)
+    column = FigureCounts._fields.index(name)
     # A threshold placed to flag k of n runs flags (k + 1) / (n + 1) of new ones, on average.
     allowed = max(math.floor(getattr(tolerance, name) * (totals[column] + 1) + 1e-9) - 1, 0)
     excess: Counts = np.maximum(hits[:, column] - allowed, 0)
     return excess
 
 
-def _least(values: Counts, among: Mask | None = None, slack: float = 0) -> Mask:
+def _lowest(values: Counts, among: Mask | None = None, slack: float = 0) -> Mask:
+    """Those of ``among`` whose value is within ``slack`` of the lowest."""
     among = np.ones(len(values), bool) if among is None else among
     least: Mask = among & (values <= values[among].min() + slack)
     return least
 
 
-def _inside(points: Points, plateau: Mask) -> Mask:
-    """The part of a plateau that is a margin away from its edge, or else its very middle."""
+def _with_margin(points: Points, plateau: Mask) -> Mask:
+    """Of equally good candidates, those a margin away from any worse one, or else the farthest."""
     if plateau.all():
         return plateau
     depth = KDTree(points[~plateau]).query(points)[0]

@@ -1,4 +1,4 @@
-"""How many good runs the user is willing to have disturbed."""
+"""The user's limits on false alarms and false stops."""
 
 import re
 import unicodedata

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from loopfuse.config import Config, Loops
 from loopfuse.detector import Detector
 from loopfuse.errors import InputError
-from loopfuse.scan.workers import map_runs
+from loopfuse.scan.workers import map_runs, or_raise
 from loopfuse.transcripts import Format, Run
 from loopfuse.tuning import advice
-from loopfuse.tuning.dataset import Inputs, Progress, load, or_raise
+from loopfuse.tuning.dataset import Inputs, Progress, load
 from loopfuse.tuning.evaluation import evaluate
 from loopfuse.tuning.figures import Figures, Flagged, figures, is_healthy, is_loop
 from loopfuse.tuning.folds import folds
@@ -26,7 +26,7 @@ _CURVE = (0.0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2)
 
 
 class Point(NamedTuple):
-    """What one budget of false alarms buys."""
+    """A point on the trade-off curve: the figures under one budget of false alarms."""
 
     max_false_alarms: float
     held_out: Figures
@@ -63,7 +63,7 @@ class Tuning:
 
     @property
     def step_budget(self) -> int:
-        """A ``budget.steps`` that would not even have warned a good run. It is not applied."""
+        """A ``budget.steps`` whose warning no good run would have reached. It is not applied."""
         return 5 * math.ceil(max(self.longest_turn * 1.25, self.longest_turn + 5) / 5)
 
     def to_json(self) -> dict[str, Any]:
@@ -115,39 +115,39 @@ def tune(
             "no run is labelled healthy, so false alarms cannot be measured; label some, "
             "or add good runs and use --assume-healthy"
         )
-    data = data.scored()
-    measured = progress(or_raise(map_runs(_score, data.runs, start, jobs=jobs)))
-    scored_runs: list[ScoredRun] = [scored for _, scored in measured]
+    data = data.measurable()
+    measured = list(progress(or_raise(map_runs(_score, data.runs, start, jobs=jobs))))
 
-    def under(loops: Loops) -> list[Flagged]:
-        return [
-            Flagged(run, *first_flags(t, loops))
-            for run, t in zip(data.runs, scored_runs, strict=True)
-        ]
+    def flagged_with(loops: Loops) -> list[Flagged]:
+        return [Flagged(run, *first_flags(scored, loops)) for run, scored in measured]
 
     fold_of = folds(data.runs, seed=seed)
-    search = Search(data.runs, scored_runs, start.loops, fold_of, seed=seed)
-    best, held_out, before = search.best(tolerance), search.held_out(tolerance), under(start.loops)
-    if not (_mends(before, under(best), tolerance) or _gains(before, held_out)):
+    search = Search(data.runs, [scored for _, scored in measured], start.loops, fold_of, seed=seed)
+    best, held_out, before = (
+        search.best(tolerance),
+        search.held_out(tolerance),
+        flagged_with(start.loops),
+    )
+    if not (_reduces_excess(before, flagged_with(best), tolerance) or _improves(before, held_out)):
         best = start.loops
     # Written out even if they are the defaults, which a later version may move.
     chosen = start.derive(loops=thresholds(best))
 
-    def exactly(config: Config) -> Figures:
+    def figures_with(config: Config) -> Figures:
         if any(tool.cooldown for tool in config.tools.values()):
-            # A rest in place of a stop changes what is measured next, so the scores will not do.
+            # A cooldown in place of a stop changes the later scores, so scan the runs again.
             return evaluate(data.runs, config, jobs=jobs).figures
-        return figures(under(config.loops))
+        return figures(flagged_with(config.loops))
 
     result = Tuning(
         chosen,
         start,
         tolerance,
-        exactly(start),
+        figures_with(start),
         figures(held_out),
-        exactly(chosen),
+        figures_with(chosen),
         tuple(_curve(search, tolerance)) if any(map(is_loop, data.runs)) else (),
-        _longest_turn(zip(data.runs, scored_runs, strict=True)),
+        _longest_turn(measured),
         assume_healthy,
         data.notes,
         tuple(data.runs),
@@ -163,14 +163,14 @@ def _score(detector: Detector, run: Run) -> ScoredRun:
     return score_run(run, detector.config, detector.encoder)
 
 
-def _mends(before: list[Flagged], after: list[Flagged], tolerance: Tolerance) -> bool:
+def _reduces_excess(before: list[Flagged], after: list[Flagged], tolerance: Tolerance) -> bool:
     """Whether a figure that was over its budget has come down."""
     old, new = figures(before), figures(after)
     over = tolerance.exceeded_by(old)
     return any(getattr(new, name).hits < getattr(old, name).hits for name in over)
 
 
-def _gains(before: list[Flagged], after: list[Flagged]) -> bool:
+def _improves(before: list[Flagged], after: list[Flagged]) -> bool:
     """Whether more loops are caught, or as many and clearly more waste is cut."""
     old, new = (
         figures((with_span(run), nudge, stop) for run, nudge, stop in flagged)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from loopfuse import Action, Config, Detector, Step, ToolCall
 from loopfuse.report import charts
-from loopfuse.report.story import tell
-from loopfuse.report.summary import Summary, money_of, tokens_of
+from loopfuse.report.detail import run_detail
+from loopfuse.report.summary import Summary, format_cost, format_tokens
 from loopfuse.scan import Saving, replay
 from loopfuse.transcripts import Run
 
@@ -22,27 +22,29 @@ def same(result="nothing", calls=1):
     return Step(calls=calls * [ToolCall(name="look", arguments={"at": "x"}, result=result)])
 
 
-def test_the_cards_are_the_matched_steps_then_the_one_stopped():
+def test_the_compared_steps_are_the_matched_steps_then_the_one_stopped():
     run = scanned([Step(text="Let me begin with the manual."), *[same()] * 9])
-    story = tell(run)
-    *earlier, last = story.cards
-    assert (last.glance.number, last.glance.alarm) == (run.stop_step, Action.STOP)
+    detail = run_detail(run)
+    *earlier, last = detail.compared
+    assert (last.line.number, last.line.alarm) == (run.stop_step, Action.STOP)
     assert earlier
-    assert all(card.match.same_result and card.glance.number > 1 for card in earlier)
-    assert story.held == [(run.stop_step + 1, 10)]
-    assert story.curve == [(n + 1, run.verdicts[n].score) for n in range(run.stop_step)]
+    assert all(step.match.same_result and step.line.number > 1 for step in earlier)
+    assert detail.held == [(run.stop_step + 1, 10)]
+    assert detail.curve == [(n + 1, run.verdicts[n].score) for n in range(run.stop_step)]
 
 
-def test_a_story_stays_small_and_keeps_its_stop():
+def test_a_runs_detail_stays_small_and_keeps_its_stop():
     settings = {"loops": {"stop": False}, "budget": {"steps": 1000}}
-    story = tell(scanned([same("word " * 50_000, calls=30)] * 8 + [same()] * 1500, **settings))
-    assert len(pickle.dumps(story)) < 50_000
-    assert (story.alarms[-1].action, story.alarms[-1].step) == (Action.STOP, 1000)
-    assert 1000 in [step.number for step in story.nearby]
+    detail = run_detail(
+        scanned([same("word " * 50_000, calls=30)] * 8 + [same()] * 1500, **settings)
+    )
+    assert len(pickle.dumps(detail)) < 50_000
+    assert (detail.alarms[-1].action, detail.alarms[-1].step) == (Action.STOP, 1000)
+    assert 1000 in [step.number for step in detail.nearby]
 
 
 def test_a_summary_keeps_the_worst_and_counts_all():
-    summary = Summary(2, stories=False)
+    summary = Summary(2, details=False)
     for steps in (8, 20, 1, 9, 15, 4):
         summary.add(scanned([same()] * steps, str(steps)))
     assert [row.id for row in summary.rows] == ["20", "15"]
@@ -58,7 +60,7 @@ def test_a_summary_keeps_the_worst_and_counts_all():
     ],
 )
 def test_amounts_show_what_is_estimated_or_unknown(saved, tokens, money):
-    assert (tokens_of(saved), money_of(saved)) == (tokens, money)
+    assert (format_tokens(saved), format_cost(saved)) == (tokens, money)
 
 
 @given(st.lists(st.floats(-1, 1), min_size=16, max_size=16))

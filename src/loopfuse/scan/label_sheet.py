@@ -1,24 +1,34 @@
-"""The CSV that ``scan --labels-out`` writes, for a person to fill in."""
+"""The CSV that ``scan --labels-out`` writes, for a person to fill in, and its id cells."""
 
 import csv
+import re
 from pathlib import Path
 
-from loopfuse.cli.options import check_folder
+from loopfuse._values import printable
 from loopfuse.errors import InputError
-from loopfuse.scan import Scanned
-from loopfuse.scan.cells import id_cell
+from loopfuse.scan.runs import Scanned
 
 _HEADER = ["id", "loop", "found"]
+# A spreadsheet runs what looks like a formula (also after a semicolon, which splits cells in many
+# locales), and rewrites a number that has leading zeros or many digits.
+_NEEDS_ESCAPE = re.compile(r"(?:^|(?<=;))(?=\"?[-+=@－＋＝＠])|^(?=0\d+$|\d{12,}$)")
 
 
-class Sheet:
+def id_cell(run_id: str) -> str:
+    """A run's id as a safe CSV cell. Compare a cell with an id by passing both through this."""
+    parts = (part.lstrip("' ") for part in printable(run_id).rstrip().split(";"))
+    return _NEEDS_ESCAPE.sub("'", ";".join(parts))
+
+
+class LabelSheet:
+    """Collects a row for each run. It never overwrites a file that someone has written in."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._found: dict[str, str] = {}
         self.duplicates = 0
         """Runs that got no row, since an earlier one has their id."""
-        check_folder(path)
-        self._protect()
+        self._refuse_overwrite()
 
     def add(self, scanned: Scanned) -> None:
         cell, verdict = id_cell(scanned.run.id), scanned.verdict
@@ -27,13 +37,13 @@ class Sheet:
         self._found.setdefault(cell, found)
 
     def write(self) -> None:
-        self._protect()  # Again: someone may have begun on it during the scan.
+        self._refuse_overwrite()  # Someone may have edited the file during the scan.
         # Without the BOM, Excel garbles Korean and Japanese.
         with self._path.open("w", encoding="utf-8-sig", newline="") as file:
             rows = ([cell, "", found] for cell, found in self._found.items())
             csv.writer(file).writerows([_HEADER, *rows])
 
-    def _protect(self) -> None:
+    def _refuse_overwrite(self) -> None:
         if self._path.is_file() and not self._is_blank():
             raise InputError(f"{self._path}: has labels or other content; choose another name")
 

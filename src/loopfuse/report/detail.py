@@ -20,21 +20,21 @@ _MOST_CALLS = 8
 _LINE = 160
 
 
-class Glance(NamedTuple):
-    """A step in one line each for what it tried and what came back."""
+class StepLine(NamedTuple):
+    """A step in brief: one line for its action, and one for its result."""
 
     number: int
-    tried: str
-    got: str
+    action: str
+    result: str
     score: float | None
     """``None`` while a stop holds: such steps are not judged."""
     alarm: Action | None
 
 
-class Card(NamedTuple):
-    """A step at more length, to be set beside others."""
+class StepDetail(NamedTuple):
+    """A longer excerpt of a step, for comparing steps side by side."""
 
-    glance: Glance
+    line: StepLine
     said: str
     calls: str
     results: str
@@ -42,40 +42,40 @@ class Card(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Story:
+class RunDetail:
     goal: str
     curve: list[tuple[int, float]]
-    """Step and evidence. A long run has the highest of each stretch."""
+    """Pairs of step and score. A long run is downsampled, keeping the maximum of each bucket."""
     held: list[tuple[int, int]]
-    """The first and last steps of each stretch that a stop would have cut."""
+    """The first and last steps of each stretch that a stop would have prevented."""
     labelled: tuple[tuple[int, int], ...]
     """The same for the stretches that are labelled as loops, if labels were read."""
     alarms: list[Verdict]
     """The first nudges and stops."""
-    nearby: list[Glance]
-    cards: list[Card]
-    """The steps that the verdict matched, or else those before it. Last, the step judged."""
+    nearby: list[StepLine]
+    compared: list[StepDetail]
+    """The steps that the verdict matched, or else those before it, and then its own step."""
 
 
-def tell(scanned: Scanned) -> Story:
-    """The story around a run's stop, or else its first nudge, or else its highest evidence."""
+def run_detail(scanned: Scanned) -> RunDetail:
+    """The steps around a run's stop, or else its first nudge, or else its highest score."""
     steps, verdicts, label = scanned.run.steps, scanned.verdicts, scanned.run.label
     judged = {n: verdict for n, verdict in enumerate(verdicts, 1) if not scanned.is_held(n)}
     focus = scanned.stop_step or scanned.nudge_step
     focus = focus or max(judged, key=lambda n: (judged[n].score, n))
 
-    def glance(n: int) -> Glance:
+    def line(n: int) -> StepLine:
         verdict = judged.get(n)
         score = verdict.score if verdict else None
         alarm = verdict.action if verdict and verdict.action is not Action.CONTINUE else None
         step = steps[n - 1]
-        return Glance(n, _tried(step), excerpt(_results(step), _LINE), score, alarm)
+        return StepLine(n, _action(step), excerpt(_results(step), _LINE), score, alarm)
 
-    def card(n: int) -> Card:
+    def step_detail(n: int) -> StepDetail:
         step = steps[n - 1]
         calls = _joined([_call(call) for call in step.calls])
         said = _clip(step.text, 200 if step.calls else 600)
-        return Card(glance(n), said, calls, _results(step), matches.get(n))
+        return StepDetail(line(n), said, calls, _results(step), matches.get(n))
 
     verdict = verdicts[focus - 1]
     matches = {match.step: match for match in verdict.evidence if 0 < match.step < focus}
@@ -85,18 +85,18 @@ def tell(scanned: Scanned) -> Story:
     if verdict in alarms[_MOST_ALARMS:]:
         alarms[_MOST_ALARMS - 1] = verdict
     prompts = (event.text for event in scanned.run.events if isinstance(event, Prompt))
-    return Story(
+    return RunDetail(
         goal=excerpt(_clip(next(prompts, ""), 300), 310),
-        curve=_thinned([(n, each.score) for n, each in judged.items()]),
+        curve=_downsample([(n, each.score) for n, each in judged.items()]),
         held=_gaps([*judged, len(steps) + 1])[:_MOST_POINTS],
         labelled=label.spans[:_MOST_POINTS] if label else (),
         alarms=alarms[:_MOST_ALARMS],
-        nearby=[glance(n) for n in range(max(last - _NEARBY, 0) + 1, last + 1)],
-        cards=[card(n) for n in [*earlier[1 - _SIDE_BY_SIDE :], focus]],
+        nearby=[line(n) for n in range(max(last - _NEARBY, 0) + 1, last + 1)],
+        compared=[step_detail(n) for n in [*earlier[1 - _SIDE_BY_SIDE :], focus]],
     )
 
 
-def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+def _downsample(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
     size = -(-len(points) // _MOST_POINTS)
     starts = range(0, len(points), size)
     return [max(points[at : at + size], key=lambda point: point[1]) for at in starts]
@@ -106,7 +106,7 @@ def _gaps(numbers: list[int]) -> list[tuple[int, int]]:
     return [(a + 1, b - 1) for a, b in pairwise(numbers) if b > a + 1]
 
 
-def _tried(step: Step) -> str:
+def _action(step: Step) -> str:
     calls = (
         " ".join([call.name, *(text for _, text in arguments_of(call))])
         for call in step.calls[:_MOST_CALLS]

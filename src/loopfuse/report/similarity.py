@@ -1,4 +1,4 @@
-"""How alike steps are, for display. The detector itself embeds only the steps that it must."""
+"""Pairwise similarity of steps, for display. A verdict lacks it, as few steps are embedded."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -13,8 +13,8 @@ from loopfuse.detector import Detector
 _TOKENS = 48
 
 
-class Likeness:
-    """True cosines from the model; with ``semantic = false``, the share of words in common."""
+class StepSimilarity:
+    """Cosine similarity of embeddings or, with ``semantic = false``, Jaccard index of words."""
 
     def __init__(self, config: Config) -> None:
         encoder = Detector(config).encoder
@@ -29,6 +29,3 @@ class Likeness:
             return np.minimum(vectors @ vectors.T, 1.0)
         words = [set(split(text)) for text in texts]
         return np.array([[len(a & b) / len(a | b) if a | b else 1.0 for b in words] for a in words])
-
-    def to_closest_earlier(self, texts: Sequence[str]) -> list[float | None]:
-        return [float(row[:n].max()) if n else None for n, row in enumerate(self.matrix(texts))]
