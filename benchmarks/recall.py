@@ -18,7 +18,7 @@ from typing import Any
 
 from loopfuse import Detector, InputError
 from loopfuse.agent import Memory
-from loopfuse.agent.turns import size_of_request
+from loopfuse.agent.messages import request_tokens
 from loopfuse.cli.terminal import complain, console, table
 from loopfuse.packaged import SCENARIOS
 from loopfuse.transcripts import Run, read_runs, to_messages
@@ -48,13 +48,13 @@ def replay(messages: Messages, memory: Memory, counts: Counter[str], seconds: li
             started = time.perf_counter()
             request = memory.build()
             seconds.append(time.perf_counter() - started)
-            size = size_of_request(request)
+            size = request_tokens(request)
             same = len(list(takewhile(bool, map(operator.eq, before, request))))
-            counts.update(whole=whole, sent=size, prefix=size_of_request(request[:same]))
+            counts.update(whole=whole, sent=size, prefix=request_tokens(request[:same]))
             counts.update(requests=1, over=size > (memory.budget or size))
             before = request
         memory.add(message)
-        whole += size_of_request([message])
+        whole += request_tokens([message])
 
 
 def plant(messages: Messages, shift: int) -> tuple[Messages, dict[str, str], int]:
@@ -86,7 +86,7 @@ def measure(runs: Iterable[Run], budget: int, most: int) -> tuple[Counter[str], 
     for run in runs:
         if len(run.steps) > _EARLY:
             planted, _, end = plant(messages := to_messages(run.events), 0)
-            if size_of_request(planted[end:]) > 2 * budget:
+            if request_tokens(planted[end:]) > 2 * budget:
                 long.append(messages)
     sample = random.Random(0).sample(long, min(most, len(long)))
     counts.update(long=len(long), runs=len(sample))

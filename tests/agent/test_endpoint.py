@@ -81,7 +81,7 @@ def test_a_fallback_takes_over_for_the_rest_of_the_run(scripted):
     [
         (refuse(401, f"Wrong key {KEY}"), "refused the API key"),
         (refuse(404), "has no model 'small'"),
-        (refuse(400, f"Line one\nline two {KEY}"), "Line one line two"),
+        (refuse(400, f"ModelClient one\nline two {KEY}"), "ModelClient one line two"),
     ],
 )
 def test_a_lasting_fault_is_one_line_and_the_work_is_returned(scripted, fault, said):

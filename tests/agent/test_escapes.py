@@ -79,12 +79,12 @@ def test_the_answer_is_never_empty(scripted, last):
     assert not result.verdict.message.isascii()
 
 
-@pytest.mark.parametrize("ladder", [(), ("nudge",), ("rewind", "answer"), ("answer",)])
-def test_the_user_sets_the_ladder(scripted, ladder):
-    agent, server = scripted([AGAIN], [search], escapes=ladder, model=Router(["small", "large"]))
+@pytest.mark.parametrize("escapes", [(), ("nudge",), ("rewind", "answer"), ("answer",)])
+def test_the_user_chooses_the_escapes(scripted, escapes):
+    agent, server = scripted([AGAIN], [search], escapes=escapes, model=Router(["small", "large"]))
     result = agent.run(GOAL)
-    assert (result.status, result.escapes) == ("stopped", ladder)
-    assert len(server.requests) == result.steps + ("answer" in ladder)
+    assert (result.status, result.escapes) == ("stopped", escapes)
+    assert len(server.requests) == result.steps + ("answer" in escapes)
     assert list(result.usage.by_model) == ["small"]
 
 
@@ -105,10 +105,10 @@ def test_watch_only_changes_nothing(scripted):
     assert MARK not in str(server.requests)
 
 
-@pytest.mark.parametrize("ladder", ["nudge", ["retry"], ["answer", "nudge"]])
-def test_a_wrong_ladder_is_refused(detector, ladder):
+@pytest.mark.parametrize("escapes", ["nudge", ["retry"], ["answer", "nudge"]])
+def test_wrong_escapes_are_refused(detector, escapes):
     with pytest.raises(ConfigError, match="escapes"):
-        Agent("small", escapes=ladder, detector=detector)
+        Agent("small", escapes=escapes, detector=detector)
 
 
 @pytest.mark.parametrize("runaway", RUNAWAYS, ids=lambda runaway: runaway.name)

@@ -10,7 +10,7 @@ from benchmarks.chat_server import is_paired
 from benchmarks.recall import measure
 from loopfuse import Config, ConfigError, Detector, InputError
 from loopfuse.agent import Memory, archive
-from loopfuse.agent.turns import size_of_request
+from loopfuse.agent.messages import request_tokens
 from loopfuse.packaged import SCENARIOS
 from loopfuse.transcripts import read_runs
 
@@ -59,7 +59,7 @@ def test_any_request_fits_and_keeps_calls_with_results(budget, turns):
         else:
             memory.add(user(first))
         request = memory.build()
-        assert size_of_request(request) <= budget
+        assert request_tokens(request) <= budget
         assert is_paired(request)
         assert request[0]["content"] == "Be brief.\n\nNever delete."
         assert request[1]["content"].startswith("Check the logs.")
@@ -127,7 +127,7 @@ def test_importance_decides_between_equally_relevant_turns(detector):
 
 
 def test_the_archive_is_bounded_and_tool_output_does_not_push_out_the_user(detector, monkeypatch):
-    monkeypatch.setattr(archive, "SHELF_SIZE", 8)
+    monkeypatch.setattr(archive, "INDEX_SIZE", 8)
     memory = started(800, detector)
     memory.add(user("My locker is B-417."))
     memory.add(user("Go on."))
@@ -135,7 +135,7 @@ def test_the_archive_is_bounded_and_tool_output_does_not_push_out_the_user(detec
     memory.add(user("Which locker is mine?"))
     assert "B-417" in str(memory.build())
     assert len(memory._archive) <= 16
-    assert len(memory._turns) < 12
+    assert len(memory._groups) < 12
 
 
 def test_a_summary_is_carried_on_and_may_fail(caplog):
@@ -150,7 +150,7 @@ def test_a_summary_is_carried_on_and_may_fail(caplog):
     for n in range(20):
         memory.add({"role": "assistant", "content": log(n)})
         request = memory.build(summarise=summarise)
-        assert size_of_request(request) <= 800
+        assert request_tokens(request) <= 800
     assert log(0).strip() in prompts[0]
     assert "Nothing failed." in prompts[1]
     assert "Nothing failed." in str(request)
@@ -159,8 +159,8 @@ def test_a_summary_is_carried_on_and_may_fail(caplog):
 
 def test_a_providers_higher_count_tightens_the_budget():
     memory = started(2000, PLAIN)
-    memory.calibrate(size_of_request(fill(memory, 5)[-1]) * 3 // 2)
-    assert max(map(size_of_request, fill(memory, start=5))) <= 2000 / 1.49
+    memory.calibrate(request_tokens(fill(memory, 5)[-1]) * 3 // 2)
+    assert max(map(request_tokens, fill(memory, start=5))) <= 2000 / 1.49
 
 
 def test_wrong_use_is_refused():

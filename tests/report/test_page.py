@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from loopfuse import Config, Detector
+from loopfuse.cli.figures import summarise_labelled
 from loopfuse.packaged import SCENARIOS
-from loopfuse.report.accuracy import summarise_labelled, trade_off
 from loopfuse.report.page import write_page
 from loopfuse.report.summary import Summary
 from loopfuse.scan import scan, scan_runs
@@ -189,8 +189,8 @@ def test_the_page_of_tune_draws_the_trade_off(show, labelled, tmp_path):
     runs, before = labelled
     silent = figures((each.run, None, None) for each in runs)
     best = figures((each.run, 3 if each.run.label.loop else None, None) for each in runs)
-    chart = trade_off(before, best, [best, silent, before], 0.02)
-    context = {"before": before, "figures": best, "chart": chart, "notes": []}
+    chart = {"curve": [best, silent, before], "max_false_alarms": 0.02}
+    context = {"before": before, "figures": best, "notes": [], **chart}
     write_page(tmp_path / "t.html", "tune.html", summarise_labelled(runs), PLAIN, **context)
     page = show(tmp_path / "t.html")
     old, new = (page.locator(f".{name} circle").bounding_box() for name in ("before", "after"))

@@ -1,4 +1,4 @@
-"""Old turns as passages in FAISS, recalled by relevance and importance."""
+"""Old messages as passages in FAISS, recalled by relevance and importance."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from loopfuse._detection.text import digest
 from loopfuse._values import quote
-from loopfuse.agent.turns import Turn
+from loopfuse.agent.messages import MessageGroup
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.embedding.index import RollingIndex
 from loopfuse.transcripts.usage import estimate_tokens
 
-#: Passages on each of the two shelves. Then the oldest go.
-SHELF_SIZE = 4096
+#: Passages in each of the two indexes. When one is full, its oldest are evicted.
+INDEX_SIZE = 4096
 _PASSAGE_TOKENS = 32
 _MOST_PER_TEXT = 96
 _PIECE = re.compile(r"[^\n.!?。！？]{1,160}\w{0,24}[\n.!?。！？]{0,8}")
@@ -32,25 +32,25 @@ class _Passage(NamedTuple):
 class Archive:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        # Apart, so that a flood of tool output cannot push out what a person said.
-        self._shelves = [RollingIndex(encoder.dimension, SHELF_SIZE) for _ in range(2)]
+        # Important passages have their own index, so that tool output cannot evict the user's.
+        self._indexes = [RollingIndex(encoder.dimension, INDEX_SIZE) for _ in range(2)]
         self._passages: dict[int, _Passage] = {}
         self._added = 0
 
     def __len__(self) -> int:
         return len(self._passages)
 
-    def add(self, turn: Turn) -> None:
-        for role, label, whole in turn.parts():
-            importance = _IMPORTANCE[role] if turn.importance is None else turn.importance
+    def add(self, group: MessageGroup) -> None:
+        for role, label, whole in group.parts():
+            importance = _IMPORTANCE[role] if group.importance is None else group.importance
             for text in _passages_of(whole):
                 key = digest(f"{role} {text}")
                 if key not in self._passages:
-                    self._shelves[importance > 0.5].add(key, self._encoder.embed(text))
-                # Said again, it counts as said now: the order tells the model what is current.
+                    self._indexes[importance > 0.5].add(key, self._encoder.embed(text))
+                # A repeated passage moves to the end, as the order tells the model what is current.
                 self._added += 1
                 self._passages[key] = _Passage(self._added, label, text, importance)
-        kept = {key for shelf in self._shelves for key in shelf.keys}
+        kept = {key for index in self._indexes for key in index.keys}
         for key in self._passages.keys() - kept:
             del self._passages[key]
 
@@ -58,8 +58,8 @@ class Archive:
         """The best passages that fit in ``tokens`` and are not in ``shown``, oldest first."""
         scale, scores = self._encoder.calibration, dict[int, float]()
         for vector in map(self._encoder.embed, queries):
-            for shelf in self._shelves:
-                for key, cosine in shelf.search(vector).items():
+            for index in self._indexes:
+                for key, cosine in index.search(vector).items():
                     relevance = (cosine - scale.unrelated) / (scale.paraphrase - scale.unrelated)
                     score = relevance + _WEIGHT * self._passages[key].importance
                     scores[key] = max(score, scores.get(key, score))

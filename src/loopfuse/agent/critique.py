@@ -12,7 +12,7 @@ _ISSUES = re.compile(r"[\"']issues[\"']\s{0,16}:\s{0,16}", re.IGNORECASE)
 _MOST_LISTS = 16
 _MOST_ISSUES = 32
 _TOKEN = re.compile(r"\s{0,64}(?:\d+(?:[.,]\d+)*|[A-Za-z]+|\S)")
-#: What an embedding hardly sees, though it decides whether a text or a program is right.
+#: Numbers, operators and indents must match exactly, since they hardly move an embedding.
 _EXACT = re.compile(r"\d+(?:[.,]\d+)*|[-+*/<>=%&|^~_$€£¥₩\[\](){}]|\n[ \t]+")
 _MOST_TOKENS = 8000
 _CONTEXT_TOKENS = 3
@@ -41,7 +41,7 @@ def _as_sentence(issue: object) -> str:
 
 
 def same_meaning(detector: Detector, old: str, new: str) -> bool:
-    """Whether a revision only rewords. Each change is judged alone, or the rest would drown it."""
+    """Whether a revision only rewords. Edits are embedded alone, as the whole would hide them."""
     before, after = _TOKEN.findall(old), _TOKEN.findall(new)
     if max(len(before), len(after)) > _MOST_TOKENS:
         return old == new
@@ -52,7 +52,7 @@ def same_meaning(detector: Detector, old: str, new: str) -> bool:
     return True
 
 
-def among(detector: Detector, issue: str, issues: Sequence[str]) -> bool:
+def matches_any(detector: Detector, issue: str, issues: Sequence[str]) -> bool:
     """Whether an issue is one of these, in the same words or in others."""
     return issue in issues or any(_alike(detector, issue, other, _SAME_ISSUE) for other in issues)
 

@@ -46,7 +46,7 @@ def open_client(endpoint: Endpoint) -> "AsyncOpenAI":
         raise ConfigError("The agent needs the openai package: install loopfuse[agent].") from None
     bad_address = ConfigError("The base URL must look like http://localhost:8080/v1.")
     try:
-        # The client's own retries would pass the limiter by, and end where a stream begins.
+        # The client's own retries would bypass the limiter, and do not cover a broken stream.
         client = openai.AsyncOpenAI(
             base_url=endpoint.base_url, api_key=endpoint.api_key, max_retries=0
         )

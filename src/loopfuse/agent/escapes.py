@@ -1,4 +1,4 @@
-"""The ladder of things to try on an agent that goes in circles."""
+"""What to try on a looping agent, in escalating order."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -18,7 +18,7 @@ class Escape(StrEnum):
     """After a stop, ask once more, without tools, for the best answer so far."""
 
 
-def read_ladder(names: Sequence[str]) -> tuple[Escape, ...]:
+def read_escapes(names: Sequence[str]) -> tuple[Escape, ...]:
     if isinstance(names, str) or not set(names) <= set(Escape):
         raise ConfigError(f"escapes is a list of any of {', '.join(Escape)}, not {names!r}")
     if Escape.ANSWER in names[:-1]:
@@ -26,32 +26,32 @@ def read_ladder(names: Sequence[str]) -> tuple[Escape, ...]:
     return tuple(map(Escape, names))
 
 
-class Ladder:
-    """One run's way up. A stop is overruled only for a rung, and these run out."""
+class Escalation:
+    """The escapes that one run has left. A stop is overruled only while a usable one remains."""
 
-    def __init__(self, rungs: Sequence[Escape], nudge_at: float) -> None:
+    def __init__(self, escapes: Sequence[Escape], nudge_at: float) -> None:
         self.taken: list[Escape] = []
         self.alarm: Verdict | None = None
         """The nudge or stop that the agent has not recovered from."""
-        self._left = list(rungs)
+        self._left = list(escapes)
         self._nudge_at = nudge_at
         self._score = 0.0
 
-    def climb(self, verdict: Verdict, *, can_switch: bool) -> Escape | None:
+    def next_escape(self, verdict: Verdict, *, can_switch: bool) -> Escape | None:
         """What to do about a step's verdict. ``None`` lets the verdict stand."""
         rising, self._score = verdict.score > self._score, verdict.score
         if verdict.action is not Action.CONTINUE:
             self.alarm = verdict
         elif verdict.score < self._nudge_at:
             self.alarm = None
-        # The detector keeps quiet between a nudge and a stop, but its evidence shows who went on.
+        # Verdicts between a nudge and a stop say continue, so a rising score shows the loop.
         if self.alarm is None or (verdict.action is Action.CONTINUE and not rising):
             return None
         if verdict.action is Action.NUDGE and Escape.NUDGE in self.taken:
             self.taken.append(Escape.NUDGE)
             return Escape.NUDGE
         stopped = verdict.action is Action.STOP
-        # The same model has had its chance if it was stopped after a nudge. A chant gets none.
+        # A model that ignored a nudge gets no rewind. A chant is stopped without any nudge.
         warned = Escape.NUDGE in self.taken and verdict.kind is not Kind.CHANT
         usable = {
             Escape.NUDGE: verdict.action is Action.NUDGE,
@@ -59,15 +59,15 @@ class Ladder:
             Escape.SWITCH: can_switch,
             Escape.ANSWER: stopped,
         }
-        rung = next((rung for rung in self._left if usable[rung]), None)
-        if rung is not None:
-            self.taken.append(rung)
-            if rung is not Escape.SWITCH:  # That one lasts for as long as there are tiers.
-                self._left.remove(rung)
-        return rung
+        escape = next((escape for escape in self._left if usable[escape]), None)
+        if escape is not None:
+            self.taken.append(escape)
+            if escape is not Escape.SWITCH:  # A switch can be repeated while tiers remain.
+                self._left.remove(escape)
+        return escape
 
     def looping_steps(self, latest: int) -> set[int]:
-        """The steps that the alarm is about. The first attempt stays: its result was news."""
+        """The steps of the loop. The first attempt is left out: its result was new."""
         if self.alarm is None:
             return set()
         earlier = self.alarm.evidence[self.alarm.kind is not Kind.DRIFT :]

@@ -8,16 +8,15 @@ from typing import Any
 from pydantic import BaseModel
 
 from loopfuse.agent.archive import Archive
-from loopfuse.agent.turns import (
+from loopfuse.agent.messages import (
     Message,
-    Turn,
+    MessageGroup,
     calls_of,
     clip,
-    joined,
+    fair_shares,
+    merge_user_messages,
     note,
-    shares,
-    size_of,
-    size_of_request,
+    request_tokens,
     text_of,
 )
 from loopfuse.detector import Detector
@@ -25,8 +24,8 @@ from loopfuse.errors import ConfigError, InputError
 
 log = logging.getLogger("loopfuse")
 
-# Shares of the room that the pinned tier leaves. Making room changes the prompt's prefix, which
-# costs a cache miss, so much is made at once and then only added to.
+# Shares of the room that the pinned tier leaves. Compaction changes the prompt's prefix and so
+# misses the provider's cache. It therefore frees much at once, and is rare.
 _RECENT = 0.4
 _RECALLED = 0.2
 _LEAST_ROOM = 256
@@ -43,10 +42,10 @@ Turns:
 
 
 class Memory:
-    """Three tiers: the system prompt and pinned facts, recent turns, and an archive of the rest.
+    """Three tiers: the system prompt and pinned facts, recent messages, and an archive.
 
     With no ``budget`` it keeps everything as it is. ``detector`` lends its embedding model; if it
-    has none, old turns are not recalled. One memory is one conversation, in one thread at a time.
+    has none, nothing old is recalled. One memory is one conversation, in one thread at a time.
     """
 
     def __init__(self, budget: int | None = None, *, detector: Detector | None = None) -> None:
@@ -55,7 +54,7 @@ class Memory:
         self.budget = budget
         self.system = ""
         self._facts: list[str] = []
-        self._turns: list[Turn] = []
+        self._groups: list[MessageGroup] = []
         self._added = 0
         self._summary = ""
         self._scale = 1.0
@@ -70,9 +69,9 @@ class Memory:
             self._facts.append(fact)
 
     def add(self, message: Any, *, importance: float | None = None) -> int:
-        """Take the next chat message, and return the number of the turn that it is part of.
+        """Take the next chat message, and return its number. A tool result gets that of its call.
 
-        ``importance``, from 0 to 1, replaces that of its role when old turns are recalled.
+        ``importance``, from 0 to 1, replaces that of its role when old messages are recalled.
         """
         message = _checked(message)
         if message["role"] in ("system", "developer"):
@@ -80,24 +79,24 @@ class Memory:
                 self.system = f"{self.system}\n\n{text}".strip()
         elif message["role"] == "tool":
             asked = message.get("tool_call_id")
-            turn = next((t for t in self._turns[::-1] if asked in calls_of(t.messages[0])), None)
-            if turn is None:
+            group = next((t for t in self._groups[::-1] if asked in calls_of(t.messages[0])), None)
+            if group is None:
                 raise InputError(f"the result {asked!r} answers no call in this memory")
-            turn.messages.append(message)
-            turn.importance = turn.importance if importance is None else importance
-            return turn.number
+            group.messages.append(message)
+            group.importance = group.importance if importance is None else importance
+            return group.number
         else:
             self._added += 1
-            self._turns.append(Turn(self._added, [message], importance))
+            self._groups.append(MessageGroup(self._added, [message], importance))
         return self._added
 
-    def forget(self, turns: Collection[int]) -> None:
-        """Take these recent turns out, and all that only repeat an earlier call and its result."""
-        kept: dict[object, Turn] = {}
-        for turn in self._turns:
-            if turn.number not in turns:
-                kept.setdefault(turn.repeat_key(), turn)
-        self._turns = list(kept.values())
+    def forget(self, numbers: Collection[int]) -> None:
+        """Drop the recent messages with these numbers, and exact repeats of a call and result."""
+        kept: dict[object, MessageGroup] = {}
+        for group in self._groups:
+            if group.number not in numbers:
+                kept.setdefault(group.repeat_key(), group)
+        self._groups = list(kept.values())
 
     def calibrate(self, input_tokens: int) -> None:
         """Learn from the provider's count of the last request, where the estimate was too low."""
@@ -109,13 +108,15 @@ class Memory:
     ) -> list[Message]:
         """The messages of the next request, which leave room for the schemas of ``tools``.
 
-        ``summarise(prompt)`` asks a model; it is called when turns go to the archive.
+        ``summarise(prompt)`` asks a model; it is called when messages go to the archive.
         """
         pinned = "\n\n".join(filter(None, [self.system, *self._facts]))
         head = [{"role": "system", "content": pinned}] if pinned else []
         if self.budget is None:
-            return joined(head + [message for turn in self._turns for message in turn.messages])
-        fixed = size_of_request(head, tools)
+            return merge_user_messages(
+                head + [message for group in self._groups for message in group.messages]
+            )
+        fixed = request_tokens(head, tools)
         if self.budget - fixed < _LEAST_ROOM:
             raise ConfigError(
                 f"The system prompt, pinned facts and tools take {fixed:,} tokens, which leaves "
@@ -123,96 +124,98 @@ class Memory:
             )
         room = max(int(self.budget / self._scale) - fixed, _LEAST_ROOM)
         self._recall_for_prompt(room)
-        if size_of_request(recent := self._recent()) > room:
-            self._make_room(room, summarise)
+        if request_tokens(recent := self._recent()) > room:
+            self._compact(room, summarise)
             recent = self._recent()
-        self._built = fixed + size_of_request(recent)
-        return joined(head + recent)
+        self._built = fixed + request_tokens(recent)
+        return merge_user_messages(head + recent)
 
     def _recent(self) -> list[Message]:
         seen: dict[str, str] = {}
-        return [message for turn in self._turns for message in turn.collapsed(seen)]
+        return [message for group in self._groups for message in group.collapsed(seen)]
 
     def _recall_for_prompt(self, room: int) -> None:
-        """A new question gets its memories just ahead of it, which leaves the prefix alone."""
-        if self._archive and self._turns and (prompt := self._turns[-1]).is_prompt:
+        """Insert recalled passages just before a new prompt, so that the cached prefix stays."""
+        if self._archive and self._groups and (prompt := self._groups[-1]).is_prompt:
             asked_before, self._recalled_for = self._recalled_for == prompt.number, prompt.number
             if not asked_before and (lines := self._recall([prompt], int(room * _RECALLED / 2))):
-                self._turns.insert(-1, _record(lines, prompt.number))
+                self._groups.insert(-1, _recalled_group(lines, prompt.number))
 
-    def _make_room(self, room: int, summarise: Callable[[str], str] | None) -> None:
-        turns = [turn for turn in self._turns if not turn.recalled]
-        prompts = [turn for turn in turns if turn.is_prompt]
-        newest = [turn for turn in turns if not turn.is_note][-1:]
-        # The task, the latest request, the newest result and our word on it stay in any case.
-        held = list(dict.fromkeys([*prompts[:1], *prompts[-1:], *newest, *turns[-1:]]))
+    def _compact(self, room: int, summarise: Callable[[str], str] | None) -> None:
+        groups = [group for group in self._groups if not group.recalled]
+        prompts = [group for group in groups if group.is_prompt]
+        newest = [group for group in groups if not group.is_note][-1:]
+        # The task, the latest request, the newest result and any note on it are always kept.
+        held = list(dict.fromkeys([*prompts[:1], *prompts[-1:], *newest, *groups[-1:]]))
         spare = int(room * _RECALLED)
-        limits = shares([turn.size for turn in held], room - spare)
-        for turn, limit in zip(held, limits, strict=True):
-            if turn.size > limit:
-                self._shelve(turn)
-                turn.shorten(limit)
-        kept, start = self._newest_within(turns, held, int(room * _RECENT))
-        gone = [turn for turn in turns if turn not in kept and not turn.is_note]
-        self._turns = [turn for turn in turns if turn in kept]
-        for turn in gone:
-            self._shelve(turn)
+        limits = fair_shares([group.size for group in held], room - spare)
+        for group, limit in zip(held, limits, strict=True):
+            if group.size > limit:
+                self._add_to_archive(group)
+                group.shorten(limit)
+        kept, start = self._newest_within(groups, held, int(room * _RECENT))
+        gone = [group for group in groups if group not in kept and not group.is_note]
+        self._groups = [group for group in groups if group in kept]
+        for group in gone:
+            self._add_to_archive(group)
         if summarise and gone:
             self._update_summary(gone, summarise, room, spare // 2)
         lines = [f"Summary: {clip(self._summary, spare // 2)}"] if self._summary else []
-        lines += self._recall([*prompts[-1:], *newest], spare - size_of(_record(lines).messages[0]))
-        record = _record(lines)
-        if (gone or lines) and size_of_request(self._recent()) + record.size <= room:
-            self._turns.insert(sum(turn.number < start for turn in self._turns) or 1, record)
+        lines += self._recall([*prompts[-1:], *newest], spare - _recalled_group(lines).size)
+        record = _recalled_group(lines)
+        if (gone or lines) and request_tokens(self._recent()) + record.size <= room:
+            self._groups.insert(sum(group.number < start for group in self._groups) or 1, record)
 
     @staticmethod
-    def _newest_within(turns: list[Turn], held: list[Turn], tokens: int) -> tuple[set[Turn], int]:
-        """The held turns and the newest others, and the number from which none is missing."""
+    def _newest_within(
+        groups: list[MessageGroup], held: list[MessageGroup], tokens: int
+    ) -> tuple[set[MessageGroup], int]:
+        """The held groups plus the newest that fit, and the number from which all are kept."""
         kept, seen, start = set(held), dict[str, str](), 0
-        tokens -= sum(size_of_request(turn.collapsed(seen)) for turn in held)
-        repeats = {turn.repeat_key() for turn in held}
-        for turn in reversed(turns):
-            if turn not in kept and turn.repeat_key() not in repeats:
-                tokens -= size_of_request(turn.collapsed(seen))
+        tokens -= sum(request_tokens(group.collapsed(seen)) for group in held)
+        repeats = {group.repeat_key() for group in held}
+        for group in reversed(groups):
+            if group not in kept and group.repeat_key() not in repeats:
+                tokens -= request_tokens(group.collapsed(seen))
                 if tokens < 0:
                     break
-                repeats.add(turn.repeat_key())
-                kept.add(turn)
-            start = turn.number
+                repeats.add(group.repeat_key())
+                kept.add(group)
+            start = group.number
         return kept, start
 
-    def _shelve(self, turn: Turn) -> None:
-        if self._archive is not None and not (turn.archived or turn.is_note):
-            self._archive.add(turn)
-            turn.archived = True
+    def _add_to_archive(self, group: MessageGroup) -> None:
+        if self._archive is not None and not (group.archived or group.is_note):
+            self._archive.add(group)
+            group.archived = True
 
-    def _recall(self, about: list[Turn], tokens: int) -> list[str]:
+    def _recall(self, about: list[MessageGroup], tokens: int) -> list[str]:
         if not self._archive:
             return []
-        queries = [text for turn in dict.fromkeys(about) for *_, text in turn.parts() if text]
-        shown = "\n".join(turn.text() for turn in self._turns)
+        queries = [text for group in dict.fromkeys(about) for *_, text in group.parts() if text]
+        shown = "\n".join(group.text() for group in self._groups)
         return self._archive.recall(queries[:4], tokens, shown)
 
     def _update_summary(
-        self, gone: list[Turn], summarise: Callable[[str], str], room: int, tokens: int
+        self, gone: list[MessageGroup], summarise: Callable[[str], str], room: int, tokens: int
     ) -> None:
-        turns = clip("\n".join(turn.text() for turn in gone), int(room * (1 - _RECALLED)))
-        prompt = _SUMMARISE.format(words=tokens // 2, summary=self._summary or "none", turns=turns)
+        text = clip("\n".join(group.text() for group in gone), int(room * (1 - _RECALLED)))
+        prompt = _SUMMARISE.format(words=tokens // 2, summary=self._summary or "none", turns=text)
         try:
             self._summary = clip(summarise(prompt).strip(), tokens) or self._summary
         except Exception as error:
             log.warning("Old turns were not summarised: %s", error)
 
 
-def _record(lines: list[str], number: int = 0) -> Turn:
-    return Turn(number, [note("\n".join([_EARLIER, *lines]))], recalled=True)
+def _recalled_group(lines: list[str], number: int = 0) -> MessageGroup:
+    return MessageGroup(number, [note("\n".join([_EARLIER, *lines]))], recalled=True)
 
 
 def _checked(message: Any) -> Message:
     if isinstance(message, BaseModel):
         message = message.model_dump(exclude_none=True)
     try:
-        size_of(message)
+        request_tokens([message])  # This raises if the content or a call is malformed.
         if message["role"] in ("system", "developer", "user", "assistant", "tool"):
             return copy.deepcopy(dict(message))
     except (AttributeError, KeyError, TypeError):

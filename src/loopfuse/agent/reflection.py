@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from loopfuse.agent.bridge import blocking, call_either
-from loopfuse.agent.critique import among, read_issues, same_meaning
+from loopfuse.agent.client import ModelClient, session_turn
+from loopfuse.agent.critique import matches_any, read_issues, same_meaning
 from loopfuse.agent.endpoint import Endpoint
-from loopfuse.agent.line import Line, connect, turn_of
-from loopfuse.agent.turns import Message
+from loopfuse.agent.threads import blocking, call_user_function
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError, LoopfuseError
 from loopfuse.session import Session
@@ -54,7 +53,7 @@ class Round:
     valid: bool
     """It passed the validators."""
     issues: tuple[str, ...] | None
-    """``None`` if the review did not come about."""
+    """``None`` if the review failed or could not be read."""
     resolved: tuple[str, ...]
     """The issues of the round before that were not raised again."""
     tokens: int
@@ -90,11 +89,11 @@ async def arefine(
     detector = detector or await asyncio.to_thread(Detector)
     work = _Reflection(task, model, critic or model, validators, detector)
     ending, error = None, None
-    async with turn_of(detector, session, task) as session:
+    async with session_turn(detector, session, task) as session:
         try:
-            async with connect(endpoint or Endpoint(), session) as line:
+            async with ModelClient(endpoint or Endpoint(), session) as client:
                 while ending is None and len(work.rounds) < rounds:
-                    ending = await work.round(line)
+                    ending = await work.round(client)
         except LoopfuseError as cause:
             ending = Ending.BUDGET if isinstance(cause, LoopDetected) else Ending.FAILED
             error = str(cause)
@@ -115,38 +114,31 @@ class _Reflection:
     detector: Detector
     rounds: list[Round] = field(default_factory=list)
 
-    async def round(self, line: Line) -> Ending | None:
-        started, before = time.monotonic(), line.session.usage
-        draft = await self._write(line)
+    async def round(self, client: ModelClient) -> Ending | None:
+        started, before = time.monotonic(), client.session.usage
+        draft = await self._write(client)
         faults = await self._validate(draft)
         issues: list[str] | None = None
         try:
             # A draft that is known to be wrong is not worth a critic's tokens.
-            issues = faults or await self._review(line, draft)
-        finally:  # The draft is paid for, even if its review is not to be had.
+            issues = faults or await self._review(client, draft)
+        finally:  # The draft is paid for, so it is kept even if its review fails.
             resolved = await asyncio.to_thread(self._resolved, issues, valid=not faults)
-            after = line.session.usage
-            priced = after.unpriced_tokens == before.unpriced_tokens
+            spent, seconds = client.session.usage - before, time.monotonic() - started
+            found = None if issues is None else tuple(issues)
             self.rounds.append(
-                Round(
-                    draft,
-                    not faults,
-                    None if issues is None else tuple(issues),
-                    resolved,
-                    after.tokens - before.tokens,
-                    after.known_cost - before.known_cost if priced else None,
-                    time.monotonic() - started,
-                )
+                Round(draft, not faults, found, resolved, spent.tokens, spent.cost, seconds)
             )
         return await asyncio.to_thread(self._ending)
 
-    async def _write(self, line: Line) -> str:
-        messages = [_user(self.task)]
+    async def _write(self, client: ModelClient) -> str:
+        messages = [{"role": "user", "content": self.task}]
         if self.rounds:
             last = self.rounds[-1]
             issues = "\n".join(f"- {issue}" for issue in last.issues or ())
-            messages += [_assistant(last.draft), _user(_REVISE.format(issues=issues))]
-        reply = await line.aside(self.model, messages)
+            messages.append({"role": "assistant", "content": last.draft})
+            messages.append({"role": "user", "content": _REVISE.format(issues=issues)})
+        reply = await client.ask_and_charge(self.model, messages)
         if reply.unfinished or not reply.text.strip():
             raise LoopfuseError(reply.unfinished or f"{reply.model} wrote an empty draft.")
         return reply.text.strip()
@@ -155,7 +147,7 @@ class _Reflection:
         faults = []
         for validator in self.validators:
             try:
-                found = await call_either(validator, draft)
+                found = await call_user_function(validator, draft)
             except Exception as error:
                 found = f"{type(error).__name__}: {error}"
             if found is False:
@@ -164,14 +156,15 @@ class _Reflection:
                 faults.append(found)
         return faults
 
-    async def _review(self, line: Line, draft: str) -> list[str] | None:
-        messages = [_user(_CRITIQUE.format(task=self.task, draft=draft))]
+    async def _review(self, client: ModelClient, draft: str) -> list[str] | None:
+        messages = [{"role": "user", "content": _CRITIQUE.format(task=self.task, draft=draft)}]
         for _ in range(2):
-            reply = await line.aside(self.critic, messages)
+            reply = await client.ask_and_charge(self.critic, messages)
             issues = read_issues(reply.text)
             if issues or (issues is not None and not reply.unfinished):
                 return issues
-            messages += [_assistant(reply.text or "..."), _user(_AGAIN)]
+            messages.append({"role": "assistant", "content": reply.text or "..."})
+            messages.append({"role": "user", "content": _AGAIN})
         return None
 
     def _resolved(self, issues: list[str] | None, *, valid: bool) -> tuple[str, ...]:
@@ -179,7 +172,7 @@ class _Reflection:
         if not self.rounds or issues is None or (self.rounds[-1].valid and not valid):
             return ()
         earlier = self.rounds[-1].issues or ()
-        return tuple(issue for issue in earlier if not among(self.detector, issue, issues))
+        return tuple(issue for issue in earlier if not matches_any(self.detector, issue, issues))
 
     def _ending(self) -> Ending | None:
         *earlier, last = self.rounds
@@ -194,15 +187,7 @@ class _Reflection:
             # Fewer of the same issues is progress.
             old = round.issues or ()
             if len(last.issues) >= len(old) and all(
-                among(self.detector, issue, old) for issue in last.issues
+                matches_any(self.detector, issue, old) for issue in last.issues
             ):
                 return Ending.SAME_CRITIQUE
         return None
-
-
-def _user(text: str) -> Message:
-    return {"role": "user", "content": text}
-
-
-def _assistant(text: str) -> Message:
-    return {"role": "assistant", "content": text}

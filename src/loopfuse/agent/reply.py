@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopfuse._values import fields, first, items, parsed
-from loopfuse.agent.turns import Message, size_of
+from loopfuse.agent.messages import Message, request_tokens
 from loopfuse.step import Step, ToolCall, Usage
 from loopfuse.transcripts.usage import read_usage
 
@@ -23,7 +23,7 @@ class _Call:
     name: str = ""
     arguments: str = ""
     extra: object = None
-    """Gemini's signature of its thoughts, which it must get back."""
+    """Gemini's thought signature, which must be sent back with the call."""
 
 
 @dataclass(slots=True)
@@ -44,7 +44,7 @@ class Reply:
     _wants_reasoning: bool = False
 
     def add(self, chunk: object) -> str:
-        """Take a chunk, and return what it says or thinks. Servers leave out all kinds of keys."""
+        """Take a chunk, and return its reasoning and text. A server may leave out any key."""
         self.begun = True
         self.reported = read_usage(fields(chunk).get("usage")) or self.reported
         choice = fields(next(iter(items(fields(chunk).get("choices"))), None))
@@ -88,10 +88,10 @@ class Reply:
 
     @property
     def usage(self) -> Usage:
-        """The usage comes last, so that of a reply which was cut off is an estimate."""
+        """As reported in the last chunk, or estimated if the reply was cut off before it."""
         if self.reported and self.reported.tokens:
             return self.reported
-        written = size_of(self.message() | {"reasoning_content": self.reasoning})
+        written = request_tokens([self.message() | {"reasoning_content": self.reasoning}])
         return Usage(input_tokens=self.sent, output_tokens=written * self.begun, estimated=True)
 
     def step(self) -> Step:
@@ -117,5 +117,5 @@ def _new_id() -> str:
 
 
 def _text(value: object) -> str:
-    """A lone surrogate could not be sent back."""
+    """Text without lone surrogates, which could not be encoded in the next request."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else ""

@@ -13,8 +13,8 @@ from pydantic_core import to_json
 
 from loopfuse._detection.text import excerpt
 from loopfuse._values import as_text
-from loopfuse.agent.bridge import call_either
-from loopfuse.agent.turns import Message
+from loopfuse.agent.messages import Message
+from loopfuse.agent.threads import call_user_function
 from loopfuse.errors import ConfigError
 from loopfuse.guards import guard
 from loopfuse.session import Session
@@ -119,7 +119,7 @@ class Toolbox:
         if tool.is_async:
             return await guarded(**call.arguments)
         # A sync decorator may hide an async function.
-        return await call_either(partial(guarded, **call.arguments))
+        return await call_user_function(partial(guarded, **call.arguments))
 
 
 def _json(result: object) -> str:

@@ -1,6 +1,6 @@
 """The results of ``eval`` and ``tune``, as terminal tables and as HTML reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.bar import Bar
@@ -17,11 +17,11 @@ from loopfuse.cli.terminal import (
     table,
 )
 from loopfuse.config import Config
-from loopfuse.report.accuracy import summarise_labelled, trade_off
-from loopfuse.report.summary import counted, shown_id
+from loopfuse.report.summary import Summary, counted, shown_id
 from loopfuse.scan import Scanned, scan_runs
 from loopfuse.scan.workers import or_raise
 from loopfuse.tuning import Evaluation, Share, Tuning
+from loopfuse.tuning.evaluation import mistakes_of
 from loopfuse.tuning.tolerance import percent
 from loopfuse.tuning.tuner import thresholds
 
@@ -36,7 +36,6 @@ def write_eval_report(path: Path, result: Evaluation, config: Config) -> None:
 
 def write_tune_report(path: Path, result: Tuning, jobs: int) -> None:
     runs = or_raise(scan_runs(result.runs, result.config, jobs=jobs))
-    curve = [point.held_out for point in result.curve]
     held_out = "After and the curve are held out. The runs below are under the chosen thresholds."
     write_report(
         path,
@@ -45,9 +44,18 @@ def write_tune_report(path: Path, result: Tuning, jobs: int) -> None:
         result.config,
         before=result.before,
         figures=result.held_out,
-        chart=trade_off(result.before, result.held_out, curve, result.tolerance.false_alarms),
+        curve=result.curve.values(),
+        max_false_alarms=result.tolerance.false_alarms,
         notes=[held_out, *_choices(result), *result.notes],
     )
+
+
+def summarise_labelled(runs: Iterable[Scanned]) -> Summary:
+    """A summary that lists the wrongly judged runs first."""
+    summary = Summary()
+    for scanned in runs:
+        summary.add(scanned, next(mistakes_of(scanned), ""))
+    return summary
 
 
 def print_evaluation(result: Evaluation, most: int | None) -> None:
@@ -116,7 +124,7 @@ def _print_curve(result: Tuning) -> None:
         Column(width=25),
         *right_aligned("Successes\nstopped", "Waste\ncut"),
     )
-    for budget, figures in result.curve:
+    for budget, figures in result.curve.items():
         yours = budget == result.tolerance.false_alarms
         shares = (
             figures.false_alarms,

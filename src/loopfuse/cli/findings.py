@@ -142,10 +142,9 @@ def print_run(scanned: Scanned, config: Config) -> None:
     console.print()
     print_steps(detail.nearby, similarity)
     console.print(
-        f"{similarity.name.capitalize()}: of what was tried, with the closest step above. Score: the "
-        f"evidence so far; "
-        f"nudge at {loops.nudge_at:.3g}, stop at {loops.stop_at:.3g}; exact repeats, dead polls, "
-        "chants and budgets go by rule.\n",
+        f"{similarity.name.capitalize()}: of what was tried, with the closest step above. "
+        f"Score: the evidence so far; nudge at {loops.nudge_at:.3g}, stop at {loops.stop_at:.3g}; "
+        "exact repeats, dead polls, chants and budgets go by rule.\n",
         style="dim",
     )
     shown = set()

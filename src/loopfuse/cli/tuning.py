@@ -93,11 +93,10 @@ def tune(
     from loopfuse import tuning
     from loopfuse.cli import figures
 
-    if output:
-        options.check_folder(output)
-        # `-o *.jsonl` would otherwise take the place of the first transcript.
-        if output.suffix.lower() != ".toml" and output.exists():
-            raise InputError(f"{output}: exists and is no .toml file, so it will not be replaced")
+    options.check_folder(output)
+    # `-o *.jsonl` would otherwise overwrite the first transcript.
+    if output and output.suffix.lower() != ".toml" and output.exists():
+        raise InputError(f"{output}: exists and is no .toml file, so it will not be replaced")
     result = tuning.tune(
         files,
         options.load_config(preset, config),

@@ -9,7 +9,7 @@ from loopfuse.errors import InputError
 from loopfuse.scan.label_sheet import id_cell
 from loopfuse.scan.workers import or_raise
 from loopfuse.transcripts import Format, Label, Run, read_runs
-from loopfuse.tuning.labels import name_some, read_labels
+from loopfuse.tuning.labels import list_some, read_labels
 
 #: Files, folders or ``-``, and runs that are read already.
 Inputs = str | Path | Iterable[str | Path | Run]
@@ -58,19 +58,17 @@ def load(inputs: Inputs, labels: str | Path | None, format: str | Format | None)
         raise InputError("there are no runs")
     cells = [id_cell(run.id) for run in runs]
     notes = []
-    if duplicates := len(cells) - len(set(cells)):
-        notes.append(
-            f"Runs with the id of an earlier one, which count all the same: {duplicates:,}."
-        )
+    if repeats := len(cells) - len(set(cells)):
+        notes.append(f"Runs with the id of an earlier one, which count all the same: {repeats:,}.")
     if sheet is None:
         return Dataset(runs, tuple(notes))
     unknown = sorted(sheet.keys() - cells)
     if len(unknown) == len(sheet):
         raise InputError(
-            f"{labels}: no id in it ({name_some(unknown)}) is a run's ({name_some(cells)})"
+            f"{labels}: no id in it ({list_some(unknown)}) is a run's ({list_some(cells)})"
         )
     if unknown:
-        notes.append(f"Labels ignored, since no run has their id: {name_some(unknown)}.")
+        notes.append(f"Labels ignored, since no run has their id: {list_some(unknown)}.")
     overruled = []
     for index, (run, cell) in enumerate(zip(runs, cells, strict=True)):
         # A label that agrees keeps the transcript's kind and spans.
@@ -78,5 +76,5 @@ def load(inputs: Inputs, labels: str | Path | None, format: str | Format | None)
             overruled += [cell] if run.label else []
             runs[index] = replace(run, label=Label(sheet[cell]))
     if overruled:
-        notes.append(f"The label file overrules the transcript's label of {name_some(overruled)}.")
+        notes.append(f"The label file overrules the transcript's label of {list_some(overruled)}.")
     return Dataset(runs, tuple(notes))

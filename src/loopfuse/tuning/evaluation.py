@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from loopfuse.scan import Scanned, scan_runs
 from loopfuse.scan.workers import or_raise
 from loopfuse.transcripts import Format, Run
 from loopfuse.tuning.dataset import Inputs, Progress, load
-from loopfuse.tuning.figures import Figures, figures, hits_of, is_healthy, is_loop, looping_steps
+from loopfuse.tuning.figures import Figures, figures, hits_of, is_loop, looping_steps
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class Evaluation:
     @cached_property
     def by_kind(self) -> dict[str, Figures]:
         """Of the loops, by the kind in their label. Empty if no label has one."""
-        return _grouped(self._loops, lambda run: run.label.kind if run.label else None)
+        loops = (each for each in self.runs if is_loop(each.run))
+        return _grouped(loops, lambda run: run.label.kind if run.label else None)
 
     @cached_property
     def by_source(self) -> dict[str, Figures]:
@@ -48,19 +49,15 @@ class Evaluation:
     @property
     def misses(self) -> list[Scanned]:
         """Loops that were flagged too early, too late or never."""
-        return [s for s in self._loops if not hits_of(s.run, s.nudge_step, s.stop_step).caught]
+        return [each for each in self.runs if "missed" in mistakes_of(each)]
 
     @property
     def false_alarms(self) -> list[Scanned]:
-        return [s for s in self.runs if is_healthy(s.run) and (s.nudge_step or s.stop_step)]
+        return [each for each in self.runs if "false alarm" in mistakes_of(each)]
 
     @property
     def successes_stopped(self) -> list[Scanned]:
-        return [s for s in self.runs if s.run.outcome == "success" and s.stop_step]
-
-    @property
-    def _loops(self) -> list[Scanned]:
-        return [each for each in self.runs if is_loop(each.run)]
+        return [each for each in self.runs if "success stopped" in mistakes_of(each)]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -92,6 +89,17 @@ def evaluate(
     data = (data.assuming_healthy() if assume_healthy else data).measurable()
     scanned = progress(or_raise(scan_runs(data.runs, config, jobs=jobs)))
     return Evaluation(tuple(scanned), data.notes)
+
+
+def mistakes_of(scanned: Scanned) -> Iterator[str]:
+    """The ways in which a run's verdicts disagree with its label and outcome."""
+    hits = hits_of(scanned.run, scanned.nudge_step, scanned.stop_step)
+    if hits.false_alarms:
+        yield "false alarm"
+    if is_loop(scanned.run) and not hits.caught:
+        yield "missed"
+    if hits.successes_stopped:
+        yield "success stopped"
 
 
 def _figures(runs: Iterable[Scanned]) -> Figures:

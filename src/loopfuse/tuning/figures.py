@@ -53,6 +53,11 @@ class Figures:
     """Looping steps that come after the stop."""
     healthy_stopped: Share
 
+    @property
+    def roc_point(self) -> tuple[float, float]:
+        """False alarms and loops caught, in percent."""
+        return 100 * (self.false_alarms.rate or 0), 100 * (self.caught.rate or 0)
+
     def items(self) -> list[tuple[str, Share]]:
         return [(field.name, getattr(self, field.name)) for field in fields(self)]
 
@@ -61,7 +66,7 @@ class Figures:
         return {name: {key: getattr(share, key) for key in keys} for name, share in self.items()}
 
 
-class FigureCounts(NamedTuple):
+class Counts(NamedTuple):
     """What one run, or the sum of several, adds to each of ``Figures``."""
 
     caught: int = 0
@@ -85,30 +90,28 @@ def looping_steps(run: Run) -> set[int]:
     return {step for first, last in spans for step in range(first, last + 1)}
 
 
-def totals_of(run: Run) -> FigureCounts:
+def totals_of(run: Run) -> Counts:
     loop, healthy = is_loop(run), is_healthy(run)
     subtle = loop and run.label is not None and run.label.kind in SUBTLE_KINDS
-    return FigureCounts(
-        loop, subtle, healthy, run.outcome == "success", len(looping_steps(run)), healthy
-    )
+    return Counts(loop, subtle, healthy, run.outcome == "success", len(looping_steps(run)), healthy)
 
 
-def hits_of(run: Run, nudge_step: int | None, stop_step: int | None) -> FigureCounts:
+def hits_of(run: Run, nudge_step: int | None, stop_step: int | None) -> Counts:
     flags = [step for step in (nudge_step, stop_step) if step]
     looping, stopped = looping_steps(run), stop_step is not None
     # A loop without spans is caught wherever it is flagged.
     in_time = any(not looping or min(looping) - 1 <= step <= max(looping) for step in flags)
     saved = sum(step > stop_step for step in looping) if stop_step else 0
-    hits = FigureCounts(in_time, in_time, bool(flags), stopped, saved, stopped)
-    return FigureCounts(*map(min, hits, totals_of(run)))
+    hits = Counts(in_time, in_time, bool(flags), stopped, saved, stopped)
+    return Counts(*map(min, hits, totals_of(run)))
 
 
 def figures(flagged: Iterable[tuple[Run, int | None, int | None]]) -> Figures:
     """The figures of ``(run, nudge_step, stop_step)`` triples."""
     rows = [(hits_of(*each), totals_of(each[0])) for each in flagged]
-    columns = np.array(rows, np.int64).reshape(-1, 2, len(FigureCounts._fields)).T
+    columns = np.array(rows, np.int64).reshape(-1, 2, len(Counts._fields)).T
     shares = {}
-    for name, (hits, totals) in zip(FigureCounts._fields, columns, strict=True):
+    for name, (hits, totals) in zip(Counts._fields, columns, strict=True):
         if name == "waste_cut":
             shares[name] = _share_of_steps(hits[totals > 0], totals[totals > 0])
         else:

@@ -37,7 +37,7 @@ def read_labels(path: str | Path) -> dict[str, bool]:
         raise InputError(f"{path}: {error}") from None
 
 
-def name_some(names: Iterable[str]) -> str:
+def list_some(names: Iterable[str]) -> str:
     """The first few of many names, for a message."""
     names = list(names)
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
@@ -59,7 +59,7 @@ def _labels(text: str) -> dict[str, bool]:
         if labels.setdefault(run_id, _LOOPS[word]) != _LOOPS[word]:
             conflicts.append(f"{run_id[:150]} (lines {first} and {line})")
     if conflicts:
-        raise InputError(f"labelled both loop and healthy: {name_some(conflicts)}")
+        raise InputError(f"labelled both loop and healthy: {list_some(conflicts)}")
     if not labels:
         raise InputError("has no labels yet; put yes or no under loop")
     return labels

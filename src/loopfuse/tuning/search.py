@@ -7,6 +7,7 @@ is stopped. The candidates do not depend on the runs, so each is replayed once f
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +16,11 @@ from scipy.stats import qmc
 
 from loopfuse.config import Loops
 from loopfuse.transcripts import Run
-from loopfuse.tuning.figures import FigureCounts, Flagged, Share, hits_of, totals_of
+from loopfuse.tuning.figures import Counts, Flagged, Share, hits_of, totals_of
 from loopfuse.tuning.scored import ScoredRun, first_flags
 from loopfuse.tuning.tolerance import Tolerance
 
-Counts = NDArray[np.int64]
+IntArray = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Points = NDArray[np.float64]
 
@@ -35,7 +36,7 @@ _MARGIN = 0.14
 _DRAIN_SCALE = 2.6
 #: Settings whose waste cut differs by less than this are equally good.
 SAME_WASTE = 0.01
-_CAUGHT, _WASTE = map(FigureCounts._fields.index, ("caught", "waste_cut"))
+_CAUGHT, _WASTE = map(Counts._fields.index, ("caught", "waste_cut"))
 
 
 class Search:
@@ -51,15 +52,13 @@ class Search:
         seed: int = 0,
         drain: tuple[float, float] = _DRAIN,
     ) -> None:
-        self._runs, self._scored_runs, self._start = runs, scored_runs, start
+        self._runs, self._scored_runs = runs, scored_runs
         self._folds = list(folds or [0] * len(runs))
-        self._with_spans = [with_span(run) for run in runs]
-        self._totals = np.zeros(
-            (max(self._folds, default=0) + 1, len(FigureCounts._fields)), np.int64
-        )
-        np.add.at(self._totals, self._folds, [totals_of(run) for run in self._with_spans])
-        self._hits: dict[tuple[int, int | None, int | None], FigureCounts] = {}
-        self._replayed: dict[tuple[Loops, bool], Counts] = {}
+        with_spans = [with_span(run) for run in runs]
+        self._totals = np.zeros((max(self._folds, default=0) + 1, len(Counts._fields)), np.int64)
+        np.add.at(self._totals, self._folds, [totals_of(run) for run in with_spans])
+        self._hits = cache(lambda index, nudge, stop: hits_of(with_spans[index], nudge, stop))
+        self._replayed: dict[tuple[Loops, bool], IntArray] = {}
         self._flagged: dict[tuple[float, float], list[int]] = {}
         unit = qmc.Sobol(2, rng=seed).random(_CANDIDATES)
         drains = np.interp(unit[:, 0], (0, 1), drain)
@@ -125,12 +124,12 @@ class Search:
 
     def _sums(
         self, candidates: list[Loops], used: Mask, *, until_nudge: bool = False
-    ) -> tuple[Counts, Counts]:
+    ) -> tuple[IntArray, IntArray]:
         """Each candidate's hits over the folds in use, and their totals."""
         hits = np.array([self._replay(candidate, until_nudge) for candidate in candidates])
         return hits[:, used].sum(1), self._totals[used].sum(0)
 
-    def _replay(self, loops: Loops, until_nudge: bool) -> Counts:
+    def _replay(self, loops: Loops, until_nudge: bool) -> IntArray:
         if (by_fold := self._replayed.get((loops, until_nudge))) is not None:
             return by_fold
         # A run that is never flagged stays so, whatever the settings for stopping are.
@@ -139,10 +138,8 @@ class Search:
         for index in self._flagged.get(nudging, range(len(self._runs))):
             nudge, stop = first_flags(self._scored_runs[index], loops, until_nudge=until_nudge)
             if nudge or stop:
-                if (index, nudge, stop) not in self._hits:
-                    self._hits[index, nudge, stop] = hits_of(self._with_spans[index], nudge, stop)
                 flagged.append(index)
-                rows.append(self._hits[index, nudge, stop])
+                rows.append(self._hits(index, nudge, stop))
         self._flagged[nudging] = flagged
         self._replayed[loops, until_nudge] = by_fold = np.zeros_like(self._totals)
         if rows:
@@ -161,22 +158,20 @@ def with_span(run: Run) -> Run:
     return replace(run, label=replace(run.label, spans=((1, len(run.steps)),)))
 
 
-def _fits(hits: Counts, totals: Counts, tolerance: Tolerance, *names: str) -> bool:
-    shares = dict(
-        zip(FigureCounts._fields, map(Share, hits.tolist(), totals.tolist()), strict=True)
-    )
+def _fits(hits: IntArray, totals: IntArray, tolerance: Tolerance, *names: str) -> bool:
+    shares = dict(zip(Counts._fields, map(Share, hits.tolist(), totals.tolist()), strict=True))
     return not any(shares[name].exceeds(getattr(tolerance, name)) for name in names)
 
 
-def _excess(hits: Counts, totals: Counts, tolerance: Tolerance, name: str) -> Counts:
-    column = FigureCounts._fields.index(name)
+def _excess(hits: IntArray, totals: IntArray, tolerance: Tolerance, name: str) -> IntArray:
+    column = Counts._fields.index(name)
     # A threshold placed to flag k of n runs flags (k + 1) / (n + 1) of new ones, on average.
     allowed = max(math.floor(getattr(tolerance, name) * (totals[column] + 1) + 1e-9) - 1, 0)
-    excess: Counts = np.maximum(hits[:, column] - allowed, 0)
+    excess: IntArray = np.maximum(hits[:, column] - allowed, 0)
     return excess
 
 
-def _lowest(values: Counts, among: Mask | None = None, slack: float = 0) -> Mask:
+def _lowest(values: IntArray, among: Mask | None = None, slack: float = 0) -> Mask:
     """Those of ``among`` whose value is within ``slack`` of the lowest."""
     among = np.ones(len(values), bool) if among is None else among
     least: Mask = among & (values <= values[among].min() + slack)

@@ -1,10 +1,9 @@
 """Fit the thresholds to a user's runs, and say how far the result can be trusted."""
 
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from loopfuse.config import Config, Loops
 from loopfuse.detector import Detector
@@ -25,13 +24,6 @@ _TUNED = ("nudge_at", "stop_at", "drain", "patience")
 _CURVE = (0.0, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2)
 
 
-class Point(NamedTuple):
-    """A point on the trade-off curve: the figures under one budget of false alarms."""
-
-    max_false_alarms: float
-    held_out: Figures
-
-
 @dataclass(frozen=True, slots=True)
 class Tuning:
     config: Config
@@ -44,8 +36,8 @@ class Tuning:
     """Of each fold, under the thresholds that are best for the others: expect this of new runs."""
     figures: Figures
     """Of ``config`` on all the runs, as ``evaluate`` gives them."""
-    curve: tuple[Point, ...]
-    """Empty if no run is labelled a loop."""
+    curve: dict[float, Figures]
+    """The held-out figures by budget of false alarms. Empty if no run is labelled a loop."""
     longest_turn: int
     """Steps in the longest turn of a good run."""
     assumed_healthy: bool
@@ -76,7 +68,10 @@ class Tuning:
             "before": self.before.to_json(),
             "held_out": self.held_out.to_json(),
             "figures": self.figures.to_json(),
-            "curve": [{"max_false_alarms": at, "held_out": of.to_json()} for at, of in self.curve],
+            "curve": [
+                {"max_false_alarms": rate, "held_out": each.to_json()}
+                for rate, each in self.curve.items()
+            ],
             "longest_turn": self.longest_turn,
             "step_budget": self.step_budget,
             "assumed_healthy": self.assumed_healthy,
@@ -118,17 +113,14 @@ def tune(
     data = data.measurable()
     measured = list(progress(or_raise(map_runs(_score, data.runs, start, jobs=jobs))))
 
-    def flagged_with(loops: Loops) -> list[Flagged]:
+    def replay(loops: Loops) -> list[Flagged]:
         return [Flagged(run, *first_flags(scored, loops)) for run, scored in measured]
 
     fold_of = folds(data.runs, seed=seed)
     search = Search(data.runs, [scored for _, scored in measured], start.loops, fold_of, seed=seed)
-    best, held_out, before = (
-        search.best(tolerance),
-        search.held_out(tolerance),
-        flagged_with(start.loops),
-    )
-    if not (_reduces_excess(before, flagged_with(best), tolerance) or _improves(before, held_out)):
+    best, held_out = search.best(tolerance), search.held_out(tolerance)
+    before = replay(start.loops)
+    if not (_reduces_excess(before, replay(best), tolerance) or _improves(before, held_out)):
         best = start.loops
     # Written out even if they are the defaults, which a later version may move.
     chosen = start.derive(loops=thresholds(best))
@@ -137,8 +129,10 @@ def tune(
         if any(tool.cooldown for tool in config.tools.values()):
             # A cooldown in place of a stop changes the later scores, so scan the runs again.
             return evaluate(data.runs, config, jobs=jobs).figures
-        return figures(flagged_with(config.loops))
+        return figures(replay(config.loops))
 
+    rates = sorted({*_CURVE, tolerance.false_alarms}) if any(map(is_loop, data.runs)) else []
+    good_turns = (turn for run, scored in measured if not is_loop(run) for turn in scored)
     result = Tuning(
         chosen,
         start,
@@ -146,8 +140,8 @@ def tune(
         figures_with(start),
         figures(held_out),
         figures_with(chosen),
-        tuple(_curve(search, tolerance)) if any(map(is_loop, data.runs)) else (),
-        _longest_turn(measured),
+        {rate: figures(search.held_out(replace(tolerance, false_alarms=rate))) for rate in rates},
+        max(map(len, good_turns), default=0),
         assume_healthy,
         data.notes,
         tuple(data.runs),
@@ -179,13 +173,3 @@ def _improves(before: list[Flagged], after: list[Flagged]) -> bool:
     if new.caught.hits != old.caught.hits:
         return new.caught.hits > old.caught.hits
     return new.waste_cut.exceeds((old.waste_cut.rate or 0) + SAME_WASTE)
-
-
-def _curve(search: Search, tolerance: Tolerance) -> Iterator[Point]:
-    for rate in sorted({*_CURVE, tolerance.false_alarms}):
-        yield Point(rate, figures(search.held_out(replace(tolerance, false_alarms=rate))))
-
-
-def _longest_turn(runs: Iterable[tuple[Run, ScoredRun]]) -> int:
-    good = (scored for run, scored in runs if not is_loop(run))
-    return max((len(turn) for scored in good for turn in scored), default=0)

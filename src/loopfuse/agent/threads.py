@@ -13,14 +13,15 @@ from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Jobs = SimpleQueue[Callable[[], None] | None]
 
-# Has ``jobs`` on the threads that ``block_on`` runs its event loops in.
+# Has ``jobs`` on the threads that ``run_sync`` runs its event loops in.
 _this_thread = threading.local()
 
 
-def block_on(work: Coroutine[Any, Any, T]) -> T:
+def run_sync(work: Coroutine[Any, Any, T]) -> T:
     """The result of a coroutine. It gets its own thread, as this one may have a loop running."""
-    jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+    jobs: _Jobs = SimpleQueue()
     cancel: Future[Callable[[], object]] = Future()
 
     async def main() -> T:
@@ -43,43 +44,34 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
 
 
 def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """The sync twin of an async function."""
+    """The sync version of an async function."""
 
     @wraps(function)
     def wait(*args: P.args, **kwargs: P.kwargs) -> T:
-        return block_on(function(*args, **kwargs))
+        return run_sync(function(*args, **kwargs))
 
     return wait
 
 
-async def call_either(function: Callable[..., object], *arguments: object) -> object:
-    """Call a user's function, sync or async, on the thread in ``block_on`` or else on a new one.
+async def call_user_function(function: Callable[..., object], *arguments: object) -> object:
+    """Call a user's function, sync or async, on ``run_sync``'s calling thread or a new one.
 
     A tool may hold something that only works on the thread that made it, as SQLite does.
     """
-    jobs, call = getattr(_this_thread, "jobs", None), partial(function, *arguments)
-    result = await (_call(call, jobs.put, Exception) if jobs else call_apart(call))
+    jobs = getattr(_this_thread, "jobs", None)
+    result = await call_in_thread(partial(function, *arguments), jobs)
     return await result if inspect.isawaitable(result) else result
 
 
-async def call_apart(function: Callable[[], T]) -> T:
-    """Call a function that may wait for long, or for the event loop, on a thread of its own.
+async def call_in_thread(function: Callable[[], T], jobs: _Jobs | None = None) -> T:
+    """Call a blocking function on the thread that serves ``jobs``, or else on a new one.
 
-    The loop's few workers do the judging, so many runs at once would leave none for it.
+    The event loop's default executor is small, and is needed for the sessions' own work.
     """
-    return await _call(
-        function, lambda job: threading.Thread(target=job, daemon=True).start(), BaseException
-    )
-
-
-async def _call(
-    function: Callable[[], T],
-    start: Callable[[Callable[[], None]], object],
-    passed_on: type[BaseException],
-) -> T:
-    # Apart, because an asyncio future never finishes if it is given a StopIteration.
+    # The outcome has its own future, since an asyncio future given a StopIteration never finishes.
     done, outcome = Future[None](), Future[T]()
     context = contextvars.copy_context()
+    passed_on = Exception if jobs else BaseException  # ``run_sync`` must see a Ctrl-C itself.
 
     def job() -> None:
         if done.set_running_or_notify_cancel():
@@ -89,6 +81,9 @@ async def _call(
                 outcome.set_exception(error)
             done.set_result(None)
 
-    start(job)
+    if jobs:
+        jobs.put(job)
+    else:
+        threading.Thread(target=job, daemon=True).start()
     await asyncio.wrap_future(done)
     return outcome.result()

@@ -11,6 +11,7 @@ from loopfuse.verdict import MARK
 
 Message = dict[str, Any]
 
+# Tokens that do not follow from the length of any text: a message's framing, and an image.
 _PER_MESSAGE = 4
 _PER_IMAGE = 1000
 #: A shorter result than this is cheaper to repeat than to refer to.
@@ -18,7 +19,7 @@ _WORTH_COLLAPSING = 320
 
 
 def note(text: str) -> Message:
-    """Something that we tell the model. The mark keeps it from passing for a person's words."""
+    """A message from loopfuse to the model, marked so that it is not taken for the user's."""
     return {"role": "user", "content": text if text.startswith(MARK) else f"{MARK} {text}"}
 
 
@@ -37,21 +38,19 @@ def calls_of(message: Message) -> dict[str, str]:
     }
 
 
-def size_of(message: Message) -> int:
-    """Estimated tokens."""
-    content = message.get("content")
-    images = sum("text" not in part for part in content) if isinstance(content, list) else 0
-    texts = [text_of(message), message.get("reasoning_content") or "", *calls_of(message).values()]
-    return _PER_MESSAGE + images * _PER_IMAGE + sum(map(estimate_tokens, texts))
-
-
-def size_of_request(messages: Iterable[Message], tools: Sequence[Message] = ()) -> int:
-    schemas = estimate_tokens(json.dumps(tools, ensure_ascii=False)) if tools else 0
-    return schemas + sum(map(size_of, messages))
+def request_tokens(messages: Iterable[Message], tools: Sequence[Message] = ()) -> int:
+    """Estimated input tokens. Each text is passed alone, as a long list would only be sampled."""
+    tokens = estimate_tokens(json.dumps(tools, ensure_ascii=False)) if tools else 0
+    for message in messages:
+        content = message.get("content")
+        images = sum("text" not in part for part in content) if isinstance(content, list) else 0
+        texts = [text_of(message), message.get("reasoning_content"), *calls_of(message).values()]
+        tokens += _PER_MESSAGE + images * _PER_IMAGE + sum(map(estimate_tokens, texts))
+    return tokens
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
+class MessageGroup:
     """A user message, or a reply with the results of its calls."""
 
     number: int
@@ -59,7 +58,7 @@ class Turn:
     importance: float | None = None
     archived: bool = False
     recalled: bool = False
-    """It is made of what the archive holds."""
+    """It holds passages recalled from the archive, and is no part of the conversation."""
 
     @property
     def is_note(self) -> bool:
@@ -71,7 +70,7 @@ class Turn:
 
     @property
     def size(self) -> int:
-        return size_of_request(self.messages)
+        return request_tokens(self.messages)
 
     def parts(self) -> Iterator[tuple[str, str, str]]:
         """The role, a label and the text of everything in it."""
@@ -85,12 +84,12 @@ class Turn:
         return "\n".join(f"{label}: {text}" for _, label, text in self.parts())
 
     def repeat_key(self) -> object:
-        """Equal for turns that made the same calls and got the same results."""
+        """Equal for groups that made the same calls and got the same results."""
         calls = tuple(calls_of(self.messages[0]).values())
         return (calls, *map(text_of, self.messages[1:])) if calls else self
 
     def collapsed(self, seen: dict[str, str]) -> list[Message]:
-        """Its messages, where a result that is in ``seen`` only names the call that gave it."""
+        """Its messages, with each result in ``seen`` replaced by a reference to its first call."""
         first, *results = self.messages
         calls, messages = calls_of(first), [first]
         for result in results:
@@ -107,17 +106,17 @@ class Turn:
         """Make it fit, by cutting the middle out of its longest texts."""
         whole, texts = self.text(), [text_of(message) for message in self.messages]
         sizes = list(map(estimate_tokens, texts))
-        limits = shares(sizes, tokens - self.size + sum(sizes))
+        limits = fair_shares(sizes, tokens - self.size + sum(sizes))
         self.messages = [
             message | {"content": clip(text, limit)} if size > limit else message
             for message, text, size, limit in zip(self.messages, texts, sizes, limits, strict=True)
         ]
-        if self.size > tokens:  # Arguments cannot be cut and stay JSON, so it is all retold.
+        if self.size > tokens:  # Arguments cannot be cut and stay JSON, so it becomes a note.
             self.messages = [note(clip(f"{MARK} Too long to show whole:\n{whole}", tokens - 8))]
 
 
-def shares(sizes: Sequence[int], total: int) -> list[int]:
-    """Divide ``total`` so that the small keep their size and the large get equal parts."""
+def fair_shares(sizes: Sequence[int], total: int) -> list[int]:
+    """Max-min fair shares of ``total``: small sizes are met, and large ones split the rest."""
     given = [0] * len(sizes)
     for served, at in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         given[at] = min(sizes[at], max(total, 0) // (len(sizes) - served))
@@ -126,7 +125,7 @@ def shares(sizes: Sequence[int], total: int) -> list[int]:
 
 
 def clip(text: str, tokens: int) -> str:
-    """A text's start and end, with a word on what is missing between them."""
+    """A text's start and end within ``tokens``, with a marker for what is left out."""
     short, keep = text, len(text)
     while keep and (size := estimate_tokens(short)) > tokens:
         keep = max(keep * tokens // size - 8, 0)
@@ -135,8 +134,8 @@ def clip(text: str, tokens: int) -> str:
     return short
 
 
-def joined(messages: Iterable[Message]) -> list[Message]:
-    """Copies, with user messages in a row as one: many chat templates insist on taking turns."""
+def merge_user_messages(messages: Iterable[Message]) -> list[Message]:
+    """Copy messages, merging consecutive user ones: many chat templates need alternating roles."""
     result: list[Message] = []
     for message in messages:
         if result and _is_plain_user(result[-1]) and _is_plain_user(message):

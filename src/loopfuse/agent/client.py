@@ -6,22 +6,19 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from loopfuse._detection.chant import ChantWatch
 from loopfuse._detection.text import excerpt
 from loopfuse._values import fields, json_safe
 from loopfuse.agent.endpoint import Endpoint, open_client
+from loopfuse.agent.messages import Message, request_tokens
 from loopfuse.agent.reply import Reply
-from loopfuse.agent.turns import Message, size_of_request
 from loopfuse.detector import Detector
 from loopfuse.errors import InputError, LoopfuseError
 from loopfuse.session import Session
 from loopfuse.verdict import Action, Kind, LoopDetected, Verdict
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
 
 #: Seconds that we wait at most for a rate limit, the user's or the server's.
 _LONGEST_WAIT = 120
@@ -31,12 +28,12 @@ _NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
 _NO_TIME = "The limit budget.seconds is used up."
 _OUT_OF_TIME = Verdict(action=Action.STOP, kind=Kind.BUDGET, reason=_NO_TIME, message=_NO_TIME)
 
-Watch = Callable[[str], bool]
+StreamCheck = Callable[[str], bool]
 """Takes the next piece of a reply, and says whether to cut the reply off."""
 
 
 class RequestError(LoopfuseError):
-    """No reply can be had. ``wait`` is set if it is worth asking again, after so many seconds."""
+    """A request failed. ``wait`` is the seconds before a retry, or ``None`` if none would help."""
 
     def __init__(self, message: str, wait: float | None = None) -> None:
         super().__init__(message)
@@ -44,7 +41,9 @@ class RequestError(LoopfuseError):
 
 
 @asynccontextmanager
-async def turn_of(detector: Detector, given: Session | None, goal: str) -> AsyncIterator[Session]:
+async def session_turn(
+    detector: Detector, given: Session | None, goal: str
+) -> AsyncIterator[Session]:
     """A new turn in the caller's session, or in one that is closed afterwards."""
     if not isinstance(goal, str) or not goal.strip():
         raise InputError("the prompt must be some text")
@@ -57,27 +56,25 @@ async def turn_of(detector: Detector, given: Session | None, goal: str) -> Async
             await asyncio.to_thread(session.close)
 
 
-@asynccontextmanager
-async def connect(endpoint: Endpoint, session: Session) -> AsyncIterator["Line"]:
-    """A line for one turn of a session. A client belongs to one event loop, so each has its own."""
-    seconds = None if session.config.watch_only else session.config.budget.seconds
-    deadline = time.monotonic() + (seconds or math.inf)
-    async with await asyncio.to_thread(open_client, endpoint) as client:
-        yield Line(endpoint, client, session, deadline)
+class ModelClient:
+    """Makes the requests of one turn of a session, one at a time. Use it with ``async with``."""
 
-
-class Line:
-    """Made by ``connect``. It takes one request at a time."""
-
-    def __init__(
-        self, endpoint: Endpoint, client: "AsyncOpenAI", session: Session, deadline: float
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, session: Session) -> None:
         self.session = session
         self._endpoint = endpoint
-        self._client = client
-        self._deadline = deadline
-        self._down: set[str] = set()
-        self._reading: Reply | None = None
+        seconds = None if session.config.watch_only else session.config.budget.seconds
+        self._deadline = time.monotonic() + (seconds or math.inf)
+        self._failed_models: set[str] = set()
+        self._streaming: Reply | None = None
+
+    async def __aenter__(self) -> Self:
+        # An OpenAI client belongs to one event loop, so turns cannot share one.
+        self._client = await asyncio.to_thread(open_client, self._endpoint)
+        self._server = urlsplit(str(self._client.base_url)).netloc.rpartition("@")[2]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._client.close()
 
     @property
     def seconds_left(self) -> float:
@@ -85,17 +82,17 @@ class Line:
 
     async def check_budgets(self) -> None:
         """Raise the stop that forbids another request, if there is one."""
-        # A detector that has no clock knows nothing of time.
-        if verdict := await self._spent() or (self.seconds_left <= 0 and _OUT_OF_TIME):
+        # The deadline is checked here too, since a detector may have no clock.
+        if verdict := await self._budget_stop() or (self.seconds_left <= 0 and _OUT_OF_TIME):
             raise LoopDetected(verdict)
 
-    async def _spent(self) -> Verdict | None:
+    async def _budget_stop(self) -> Verdict | None:
         verdict = await asyncio.to_thread(self.session.over_budget)
         return verdict if verdict and verdict.enforced else None
 
-    async def aside(self, model: str, messages: list[Message]) -> Reply:
-        """A request that is no step of the agent's. It is charged, and has no tools."""
-        # A stopped session no longer watches its streams.
+    async def ask_and_charge(self, model: str, messages: list[Message]) -> Reply:
+        """A request without tools, such as a summary. It is charged, but not judged as a step."""
+        # The chant check is separate from the session's, which is off once the session stops.
         reply = await self.ask(model, messages, [], lambda: ChantWatch().add)
         await self._charge(reply)
         if reply.cut == "time":
@@ -103,45 +100,45 @@ class Line:
         return reply
 
     async def ask(
-        self, model: str, messages: list[Message], tools: list[Message], watch: Callable[[], Watch]
+        self,
+        model: str,
+        messages: list[Message],
+        tools: list[Message],
+        new_check: Callable[[], StreamCheck],
     ) -> Reply:
         """One reply, from this model or a fallback. The caller reports its usage."""
         request = {"messages": json_safe(messages)} | ({"tools": tools} if tools else {})
-        sent = size_of_request(messages, tools)
+        sent = request_tokens(messages, tools)
+        models = list(dict.fromkeys([model, *self._endpoint.fallbacks]))
+        models = [name for name in models if name not in self._failed_models] or models
         with suppress(TimeoutError):
             async with asyncio.timeout(self.seconds_left if self._deadline < math.inf else None):
-                *firsts, last = self._models(model)
-                for name in firsts:
+                for name in models:
                     try:
-                        return await self._retry(name, request, sent, watch)
+                        return await self._retry(name, request, sent, new_check)
                     except RequestError as error:
-                        if error.wait is None:
+                        if error.wait is None or name == models[-1]:
                             raise
-                        self._down.add(name)
-                return await self._retry(last, request, sent, watch)
-        reply, self._reading = self._reading, None
+                        self._failed_models.add(name)
+        reply, self._streaming = self._streaming, None
         if reply is None:  # The time ran out between attempts.
-            raise LoopDetected(await self._spent() or _OUT_OF_TIME)
+            raise LoopDetected(await self._budget_stop() or _OUT_OF_TIME)
         reply.cut = "time"
         return reply
 
-    def _models(self, model: str) -> list[str]:
-        models = list(dict.fromkeys([model, *self._endpoint.fallbacks]))
-        return [name for name in models if name not in self._down] or models
-
     async def _retry(
-        self, model: str, request: dict[str, Any], sent: int, watch: Callable[[], Watch]
+        self, model: str, request: dict[str, Any], sent: int, new_check: Callable[[], StreamCheck]
     ) -> Reply:
         left, backoff = self._endpoint.retries, self._endpoint.backoff
         while True:
-            self._reading = None
+            self._streaming = None
             await self._await_limiter()
             await self.check_budgets()
-            self._reading = reply = Reply(model, sent)
+            self._streaming = reply = Reply(model, sent)
             try:
-                return await self._stream(reply, request, watch())
+                return await self._stream(reply, request, new_check())
             except RequestError as error:
-                self._reading = None
+                self._streaming = None
                 if reply.begun:  # What a server began to send is billed.
                     await self._charge(reply)
                 if error.wait is None or error.wait > _LONGEST_WAIT or not left:
@@ -154,13 +151,13 @@ class Line:
 
     async def _await_limiter(self) -> None:
         if limiter := self._endpoint.limiter:
-            await self.check_budgets()  # Or a run that is over would wait, and use up a call.
+            await self.check_budgets()  # A run that is over must not wait, or use up a call.
             allowance = await limiter.await_turn(self.session.client or "", _LONGEST_WAIT)
             if not allowance:
                 wait = allowance.retry_after
                 raise RequestError(f"The rate limiter allows no request for {wait:,.0f} s.")
 
-    async def _stream(self, reply: Reply, request: dict[str, Any], cut_off: Watch) -> Reply:
+    async def _stream(self, reply: Reply, request: dict[str, Any], cut_off: StreamCheck) -> Reply:
         import openai
 
         options = self._endpoint.options
@@ -188,10 +185,6 @@ class Line:
         if reply.finish in (None, "error"):
             raise RequestError(f"The reply from {self._server} broke off.", 0)
         return reply
-
-    @property
-    def _server(self) -> str:
-        return urlsplit(str(self._client.base_url)).netloc.rpartition("@")[2]
 
     def _explain(self, error: Exception, model: str) -> RequestError:
         import openai
