@@ -133,6 +133,8 @@ class Budget(Settings):
     """Tokens and cost of one session."""
     cost_alert: PositiveFloat | None = 10
     """No limit: a session that costs more than this is logged and alerted, once."""
+    depth: PositiveInt | None = 8
+    """Levels of sub-agents below a session."""
     client_tokens_per_hour: PositiveInt | None = None
     client_tokens_per_day: PositiveInt | None = None
     client_cost_per_hour: PositiveFloat | None = None
@@ -167,7 +169,9 @@ class Config(Settings):
     infer_turns: bool = True
     """False: only ``new_turn`` or a new goal starts a turn, never a user message."""
     session_idle_seconds: float = Field(default=86_400, gt=0, le=10**9)
-    """A session that is not used for this long is dropped."""
+    """A session that is not used for this long loses its window of steps."""
+    totals_idle_seconds: float = Field(default=30 * 86_400, gt=0, le=10**9)
+    """After this long, it loses its spending and its place in a fed history too."""
     max_sessions: PositiveInt = 10_000
     """Beyond this many in one process, the least used lose their window but not their budget."""
     loops: Loops = Loops()

@@ -55,8 +55,9 @@ class Detector:
         self.config = config = config or Config()
         self.store = open_store(store)
         self.encoder = (embedder or _load_encoder(config)) if config.semantic else None
+        idle = config.session_idle_seconds
         client = None if self.store is None else StoreClient(self.store)
-        self._replicas = client and Replicas(client, config.session_idle_seconds)
+        self._replicas = client and Replicas(client, idle, max(idle, config.totals_idle_seconds))
         pipeline = Pipeline(config, self.encoder, rules)
         self._components = Components.build(
             config, pipeline, client or PeriodTotals(), clock and steady(clock)
@@ -69,23 +70,27 @@ class Detector:
         *,
         client: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        parent: Session | None = None,
     ) -> Session:
         """The session with this id, new if need be. With no id, a new one.
 
         A goal that differs from the last one given starts a turn. ``client`` says whose hourly and
         daily budgets it draws on. ``metadata`` is passed on, as JSON values, to subscribers.
+        ``parent`` makes it a sub-agent, as using it inside ``with parent:`` does.
         """
         expect(str, goal or "", "goal")
-        session_id = uuid.uuid4().hex if id is None else str(id)
-        session: Session = self._components.registry.get(session_id, self._make)
+        if parent is not None:
+            expect(Session, parent, "parent")
+        client = None if client is None else encode(_name(client, "client")).decode()
+        session = self._get(uuid.uuid4().hex if id is None else _name(id, "session id"))
+        session._entry.parent = parent or session._entry.parent
         if goal or client is not None or metadata is not None:
-            client = None if client is None else encode(str(client)).decode()
             session._configure(goal, client, None if metadata is None else _json(metadata))
         return session
 
     def restore(self, snapshot: bytes) -> Session:
         """The session that a snapshot was taken of, put back as it was then."""
-        session = self.session(unpack_snapshot(snapshot)[0])
+        session = self._get(unpack_snapshot(snapshot)[0])
         session._restore(snapshot)
         return session
 
@@ -111,6 +116,10 @@ class Detector:
             expect(str, text, "similarity")
         return min(float(self.encoder.embed(a) @ self.encoder.embed(b)), 1.0)
 
+    def _get(self, session_id: str) -> Session:
+        session: Session = self._components.registry.get(session_id, self._make)
+        return session
+
     def _make(self, session_id: str) -> tuple[Session, Entry]:
         budgets, replicas = self._components.budgets, self._replicas
         copy = Replica(budgets, replicas, session_id) if replicas else LocalCopy(budgets)
@@ -122,6 +131,13 @@ def _load_encoder(config: Config) -> "Encoder":
     from loopfuse.embedding.encoder import load_encoder
 
     return load_encoder(config.model, cache_dir=config.cache_dir, download=config.download)
+
+
+def _name(value: object, what: str) -> str:
+    """A blank name usually comes from a missing header, and would merge everyone who lacks it."""
+    if not (name := str(value)).strip():
+        raise InputError(f"the {what} is blank; pass None if there is none")
+    return name
 
 
 def _json(metadata: Mapping[str, Any]) -> str:

@@ -1,88 +1,43 @@
 """One agent run or conversation, as its host sees it."""
 
 import asyncio
-import functools
-from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
+from collections.abc import Hashable, Sequence
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from loopfuse._detection.chant import ChantWatch
 from loopfuse._detection.finding import Finding
 from loopfuse._detection.text import digest
-from loopfuse._session import dedupe
-from loopfuse._session.engine import Components, Engine
-from loopfuse._session.events import degraded
+from loopfuse._session import dedupe, scopes
 from loopfuse._session.feed import feed
 from loopfuse._session.local import LocalCopy
-from loopfuse._session.registry import Entry
-from loopfuse._session.spending import counted, spending_of
+from loopfuse._session.spending import spending_of
 from loopfuse._session.state import SessionTotals, State, TurnState, pack_snapshot, unpack_snapshot
-from loopfuse._values import clean_name, expect
+from loopfuse._session.transaction import Handle, budgeted, transaction
+from loopfuse._values import expect
 from loopfuse.config import Config
 from loopfuse.step import Spending, Step, ToolCall
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import estimate_tokens, read_usage
 from loopfuse.verdict import Verdict
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-# The stack is in the context, not on the session, which many tasks may have entered at once.
-_ENTERED: ContextVar[tuple["Session", ...]] = ContextVar("loopfuse_sessions", default=())
-
 
 def current_session() -> "Session | None":
     """The session of the innermost ``with session:`` in this thread or task."""
-    entered = _ENTERED.get()
-    return entered[-1] if entered else None
+    return cast(Session | None, scopes.current())
 
 
-def _transaction(
-    method: Callable[Concatenate["Session", P], T],
-) -> Callable[Concatenate["Session", P], T]:
-    """Run a method under the session's lock, with ``self._engine`` on its latest state.
-
-    If another worker writes to the store first, the method runs again on that worker's state.
-    """
-
-    @functools.wraps(method)
-    def run(self: "Session", /, *arguments: P.args, **options: P.kwargs) -> T:
-        components, entry, copy = self._components, self._entry, self._entry.copy
-        components.registry.touch(self, entry)
-        with copy.guard.lock:
-            copy.load()
-            saved = False
-            while not saved:
-                self._engine = engine = Engine(components, entry, copy.state)
-                try:
-                    result = method(self, *arguments, **options)
-                finally:
-                    del self._engine
-                saved = copy.save()
-            offline = copy.offline
-        copy.flush()
-        components.events.publish(entry.id, engine.outcome, offline=offline)
-        return cast(T, degraded(result)) if offline and isinstance(result, Verdict) else result
-
-    return run
-
-
-class Session:
+class Session(Handle):
     """Made by ``Detector.session``. Safe to use from several threads."""
 
-    __slots__ = ("__weakref__", "_components", "_engine", "_entry")
-    _engine: Engine
+    __slots__ = ()
 
-    def __init__(self, components: Components, entry: Entry) -> None:
-        self._components, self._entry = components, entry
-
-    @_transaction
+    @budgeted
     def observe(self, step: Step) -> Verdict:
         """Judge one model reply, with its calls and their results."""
         expect(Step, step, "observe")
         engine = self._engine
-        if step.id and (age := dedupe.redelivered(engine.totals.dedupe, step.id)) is not None:
+        if step.id and (age := dedupe.redelivered(engine.totals.dedupe, step)) is not None:
             return engine.unchanged() if age else engine.latest()
         keys, now = dedupe.keys_of(step), engine.tick(read_time(step.time, strict=False))
         engine.charge_step(step, keys, dedupe.OBSERVE)
@@ -92,13 +47,13 @@ class Session:
         """``observe`` in a worker thread."""
         return await asyncio.to_thread(self.observe, step)
 
-    @_transaction
+    @budgeted
     def feed(
         self, messages: Sequence[Any], *, usage: object = None, model: str | None = None
     ) -> Verdict:
         """Judge what is new in a provider's message list, and return the most severe verdict.
 
-        For messages that do not say, ``usage`` is that of the newest reply, if it is new.
+        ``usage`` is that of one request, and always counts: pass it once, with the reply.
         """
         expect(str, model or "", "model")
         return feed(self._engine, messages, read_usage(usage), model)
@@ -109,7 +64,7 @@ class Session:
         """``feed`` in a worker thread."""
         return await asyncio.to_thread(self.feed, messages, usage=usage, model=model)
 
-    @_transaction
+    @budgeted
     def record(self, *calls: ToolCall) -> Verdict:
         """Report a finished call, or several that ran together.
 
@@ -128,13 +83,13 @@ class Session:
                 totals.turn.running[call.name] = totals.turn.running.get(call.name, 0) + 1
         return engine.judge(Step(calls=own), engine.tick(None)) if own else engine.unchanged()
 
-    @_transaction
+    @budgeted
     def charge(self, usage: object, model: str | None = None) -> Verdict:
         """Count a model request that is no step, such as a summary. Takes any provider's usage."""
         expect(str, model or "", "model")
         engine = self._engine
         if found := read_usage(usage):
-            engine.charge(counted(found), clean_name(model or engine.totals.model))
+            engine.charge(found, model)
         else:
             given = type(usage).__name__
             fault = f"charge found no usage in its argument ({given}), and counted nothing."
@@ -142,7 +97,7 @@ class Session:
         engine.emit("charge", engine.unchanged())
         return engine.spending_stop() or engine.unchanged()
 
-    @_transaction
+    @budgeted
     def check(self, call: ToolCall) -> Verdict:
         """Ask before running a call; nothing is recorded.
 
@@ -153,7 +108,7 @@ class Session:
         budgets, messages, verdict = engine.budgets, engine.messages, engine.unchanged()
         if turn.stop:
             return turn.stop
-        for status in budgets.of_next_call(turn, call.name) + budgets.of_spending(engine.state):
+        for status in budgets.of_next_call(turn, call.name) + engine.spending_statuses():
             if status.spent:
                 return messages.for_budget(status, verdict, totals.language)
         if until := turn.cooldowns.get(call.name):
@@ -164,19 +119,19 @@ class Session:
             return messages.for_finding(finding, totals.steps + 1, totals.language)
         return verdict
 
-    @_transaction
+    @budgeted
     def over_budget(self) -> Verdict | None:
         """Ask before a model request: the stop of a spent budget, even if a loop's stop holds."""
         self._engine.tick(None)
         return self._engine.stop_for(self._engine.budget_statuses())
 
-    @_transaction
+    @transaction
     def stream(self) -> "Stream":
         """Watch one streamed reply for chanting. Report the finished step as usual."""
         engine = self._engine
         return Stream(self, engine.pipeline.chant_watch(engine.state.detection), engine.unchanged())
 
-    @_transaction
+    @transaction
     def hear(
         self, text: str, time: float | datetime | None = None, speaker: str | None = None
     ) -> bool:
@@ -184,14 +139,14 @@ class Session:
         expect(str, text, "hear")
         return self._engine.hear(text, self._engine.tick(read_time(time, strict=False)), speaker)
 
-    @_transaction
+    @transaction
     def new_turn(self, goal: str | None = None) -> None:
         """A person has asked for something. Clears evidence, a stop and the turn's budgets."""
         expect(str, goal or "", "goal")
         self._engine.totals.context += estimate_tokens(goal)
         self._engine.start_turn(goal, self._engine.tick(None))
 
-    @_transaction
+    @transaction
     def resume(self) -> None:
         """A person overrides a stop. Tokens and money stay spent."""
         engine, totals = self._engine, self._engine.totals
@@ -203,7 +158,7 @@ class Session:
         engine.state.detection.clear()
         engine.emit("resume", engine.unchanged())
 
-    @_transaction
+    @transaction
     def snapshot(self) -> bytes:
         """The whole state, for ``Detector.restore``."""
         return pack_snapshot(self.id, self._engine.state)
@@ -226,25 +181,25 @@ class Session:
         return self._entry.id
 
     @property
-    @_transaction
+    @transaction
     def verdict(self) -> Verdict:
         """The latest verdict of this turn."""
         return self._engine.latest()
 
     @property
-    @_transaction
+    @transaction
     def usage(self) -> Spending:
         """Tokens and cost so far, in all and by model."""
         return spending_of(self._engine.totals)
 
     @property
-    @_transaction
+    @transaction
     def steps(self) -> int:
         """How many steps have been counted, over all turns."""
         return self._engine.totals.steps
 
     @property
-    @_transaction
+    @transaction
     def client(self) -> str | None:
         return self._engine.totals.client
 
@@ -262,20 +217,16 @@ class Session:
         return self._entry.notes
 
     def __enter__(self) -> Self:
-        _ENTERED.set((*_ENTERED.get(), self))
+        scopes.enter(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        # A generator may be finished in another context than the one that it began in.
-        entered = _ENTERED.get()
-        if self in entered:
-            at = len(entered) - 1 - entered[::-1].index(self)
-            _ENTERED.set(entered[:at] + entered[at + 1 :])
+        scopes.leave(self)
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
-    @_transaction
+    @transaction
     def _configure(self, goal: str | None, client: str | None, metadata: str | None) -> None:
         engine, totals = self._engine, self._engine.totals
         totals.client = totals.client if client is None else client
@@ -285,21 +236,21 @@ class Session:
             totals.context += estimate_tokens(goal)
             engine.start_turn(goal, engine.tick(None))
 
-    @_transaction
+    @transaction
     def _restore(self, snapshot: bytes) -> None:
         self._engine.state.replace_with(unpack_snapshot(snapshot)[1])
 
-    @_transaction
+    @transaction
     def _report_chant(self, finding: Finding) -> Verdict:
         engine, totals = self._engine, self._engine.totals
         verdict = engine.messages.for_finding(finding, totals.steps + 1, totals.language)
         return totals.turn.stop or engine.emit("verdict", engine.keep(verdict))
 
-    @_transaction
+    @transaction
     def _announce_suspension(self) -> None:
         self._engine.emit("suspend", self._engine.latest())
 
-    @_transaction
+    @transaction
     def _erase(self) -> SessionTotals:
         """Leave an empty session in the store, and return the totals that it had."""
         engine = self._engine

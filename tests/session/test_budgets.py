@@ -136,7 +136,7 @@ def test_feed_counts_a_reply_before_its_results_and_only_once(make):
     session = make(budget={"tokens": 1500}, prices=PRICES).session()
     history = [user("Read the files"), *exchange(call(1)), *exchange(call(2))]
     usage = {"prompt_tokens": 700, "completion_tokens": 50}
-    for length, tokens in [(2, 750), (2, 750), (3, 750), (4, 1500)]:
+    for length, tokens in [(2, 750), (3, 750), (4, 1500)]:
         verdict = session.feed(history[:length], usage=usage, model="small")
         assert session.usage.tokens == tokens
     assert (verdict.action, session.usage.estimated) == ("stop", False)
@@ -183,7 +183,7 @@ def test_charge_can_stop_a_session(make):
 def test_a_costly_session_is_logged_once_and_goes_on(make, caplog):
     steps = [step(n, tokens=4000, model="small") for n in range(5)]
     assert set(actions(make(prices=PRICES).session("run"), steps)) == {"continue"}
-    assert caplog.messages == ["Session 'run' has cost $12.00 so far."]
+    assert caplog.messages == ["Session 'run': The session has cost more than $10.00."]
 
 
 def test_over_budget_sees_time_pass_and_sees_past_a_loops_stop(make, clock):

@@ -7,7 +7,7 @@ import pytest
 from genai_prices.data import providers
 
 from loopfuse._session.prices import cost_of
-from loopfuse._session.spending import counted
+from loopfuse._session.spending import priced
 from loopfuse.config import Price
 from loopfuse.step import Spending, Usage
 
@@ -55,7 +55,7 @@ def test_own_prices_come_first():
 
 
 def test_cached_tokens_given_beside_the_input_are_added_to_it():
-    assert counted(Usage(input_tokens=10, cache_read_tokens=900)).input_tokens == 910
+    assert priced(Usage(input_tokens=10, cache_read_tokens=900), "", {}, 0).input_tokens == 910
 
 
 def test_the_price_list_is_not_loaded_until_a_model_is_named():

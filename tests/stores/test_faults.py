@@ -183,17 +183,20 @@ def test_a_failing_embedder_degrades_is_logged_once_and_recovers(caplog):
     assert not any(reworded("now"))
 
 
-def test_a_server_that_answers_slowly_is_given_up_on(worker, monkeypatch):
+@pytest.mark.parametrize("collides", [False, True])
+def test_a_slow_call_gives_up_only_after_one_read_and_one_write(worker, monkeypatch, collides):
     detector, clock = worker(timeout=20), Clock()
     read = detector.store.read
 
     def slow(*arguments):
+        record = read(*arguments)
+        spend(worker().session("run"), [7] * collides)
         clock.now += 50
-        return read(*arguments)
+        return record
 
     monkeypatch.setattr(replica, "time", SimpleNamespace(monotonic=clock))
     with monkeypatch.context() as patch:
         patch.setattr(detector.store, "read", slow)
-        assert spend(detector.session("run"), [1]) == [True]
+        assert spend(detector.session("run"), [1]) == [collides]
     assert spend(detector.session("run"), [2]) == [False]
-    assert totals(worker().session("run")) == (2, 20)
+    assert totals(worker().session("run")) == (2 + collides, 20 + 10 * collides)

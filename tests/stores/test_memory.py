@@ -9,7 +9,7 @@ from loopfuse._session import registry
 from loopfuse.config import Config
 from loopfuse.detector import Detector
 from loopfuse.step import Step, ToolCall
-from tests.session.helpers import STUCK, Clock, actions, step, until
+from tests.session.helpers import SEARCH, STUCK, Clock, actions, call, exchange, step, until, user
 
 
 def detector_of(clock=None, **settings):
@@ -55,7 +55,7 @@ def test_losing_a_budget_is_never_silent(monkeypatch, caplog):
 
 def test_idle_sessions_are_dropped():
     clock = Clock()
-    detector = detector_of(clock, session_idle_seconds=100)
+    detector = detector_of(clock, session_idle_seconds=50, totals_idle_seconds=100)
     for name in ("idle", "asked for", "active"):
         detector.session(name).observe(step(1))
     idle = weakref.ref(detector.session("idle"))
@@ -64,6 +64,28 @@ def test_idle_sessions_are_dropped():
     clock.now += 60
     assert (detector.session("asked for").steps, detector.session("active").steps) == (0, 2)
     assert idle() is None
+
+
+def test_after_a_pause_spending_and_the_place_in_a_history_remain():
+    clock, events = Clock(), []
+    budget = {"tokens": 60, "client_tokens_per_hour": 100}
+    detector = detector_of(clock, budget=budget)
+    history = [user("Find the price"), *exchange(SEARCH, usage={"prompt_tokens": 10}) * 6]
+    detector.session("run", client="acme").feed(history)
+    whole = len(detector.session("run").snapshot())
+    clock.now += 29 * 86_400
+    crowd(detector, 1)
+    detector.subscribe(events.append)
+    session = detector.session("run")
+    assert len(session.snapshot()) < whole
+    history += [user("And now?"), *exchange(call(1), usage={"prompt_tokens": 5})]
+    assert "65 of 60" in session.feed(history).reason
+    assert [event.verdict.kind for event in events if event.new] == ["budget"]
+    assert "60 of 60" in detector.session(client="acme").charge({"input_tokens": 60}).reason
+    assert "100 of 100" in detector.session(client="acme").charge({"input_tokens": 35}).reason
+    del session
+    clock.now += 31 * 86_400
+    assert detector.session("run").usage.tokens == 0
 
 
 def test_a_long_session_stops_growing():

@@ -62,3 +62,11 @@ def test_any_exception_is_an_outage_that_loses_nothing(store, monkeypatch, caplo
     assert other.session("run").usage.tokens == 30
     assert "40 of 40" in other.session(client="acme").observe(step(4, tokens=10)).reason
     assert caplog.text.count("ZeroDivisionError") == 1
+
+
+def test_a_write_that_is_refused_for_no_reason_is_made_again_whole(store, monkeypatch):
+    session, write, refusals = worker(store).session("run"), store.write, [True, False] * 3
+    monkeypatch.setattr(store, "write", lambda *given: not refusals.pop(0) and write(*given))
+    actions(session, [STUCK] * 3)
+    monkeypatch.undo()
+    assert worker(store).session("run").observe(STUCK).signals["same_step"] == 3

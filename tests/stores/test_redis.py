@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -149,6 +150,35 @@ def test_keys_are_plain_and_expire_and_hold_only_excerpts(server, worker):
         assert b"secret" not in b"".join(server.client.hvals(key))
 
 
+def test_spending_and_the_place_in_a_history_outlive_the_window(server, worker):
+    budget, history = {"tokens": 30, "client_tokens_per_hour": 1000}, [user("Find the price")]
+    stale = worker(budget=budget).session("run", client="acme")
+    for _ in range(3):
+        history += exchange(SEARCH, usage={"prompt_tokens": 10})
+        stale.feed(history)
+    [window], [totals] = server.client.keys("*:session:*"), server.client.keys("*:totals:*")
+    assert server.client.ttl(window) <= 86_400 < 29 * 86_400 < server.client.ttl(totals)
+    assert b"No results" not in b"".join(server.client.hvals(totals))
+    for session in (worker(budget=budget).session("run"), stale):
+        server.client.delete(window)
+        history += exchange(SEARCH, usage={"prompt_tokens": 10})
+        assert session.feed(history).kind == "budget"
+    fresh = worker(budget=budget).session("run")
+    assert (fresh.steps, fresh.usage.tokens) == (5, 50)
+    assert server.client.hget(server.client.keys("*:client:*")[0], "tokens") == b"50"
+    fresh.close()
+    assert server.client.ttl(totals) <= 86_400
+
+
+@pytest.mark.parametrize("options", ["", "?max_connections=4"])
+def test_many_threads_are_no_outage(server, options):
+    detector = Detector(Config(semantic=False), store=RedisStore(server.url + options, timeout=20))
+    server.client.client_pause(300)  # So that all threads wait for the server at once.
+    with ThreadPoolExecutor(160) as pool:
+        verdicts = list(pool.map(lambda n: detector.session().observe(step(n)), range(640)))
+    assert not any(verdict.degraded for verdict in verdicts)
+
+
 def test_a_session_pushed_out_of_this_process_is_whole_in_redis(worker):
     detector = worker(max_sessions=1)
     for _ in range(6):
@@ -161,7 +191,7 @@ def test_a_session_pushed_out_of_this_process_is_whole_in_redis(worker):
 @pytest.mark.parametrize(("field", "kept"), [("ledger", 0), ("head", 1), ("s0", 1)])
 def test_damaged_state_is_replaced_and_readable_totals_kept(server, worker, caplog, field, kept):
     worker().session("run").observe(step(1))
-    server.client.hset(server.client.keys()[0], field, b"\xc1junk")
+    server.client.hset(server.client.keys("*:session:*")[0], field, b"\xc1junk")
     assert not worker().session("run").observe(step(2)).degraded
     assert worker().session("run").observe(step(3)).step == 2 + kept
     assert caplog.text.count("damaged") == 1
@@ -169,7 +199,7 @@ def test_damaged_state_is_replaced_and_readable_totals_kept(server, worker, capl
 
 def test_vectors_of_another_model_are_dropped(server, worker):
     def vectors():
-        fields = server.client.hgetall(server.client.keys()[0])
+        fields = server.client.hgetall(server.client.keys("*:session:*")[0])
         return [name for name, data in fields.items() if name[1:].isdigit() and name[0] == ord("v")]
 
     session = worker(semantic=True, watch_only=True).session("run", "Find the price of the watch")

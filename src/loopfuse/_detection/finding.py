@@ -49,10 +49,14 @@ class Finding:
     """What failed while the step was judged."""
 
 
-def reason_for(template: str, count: int, tools: Iterable[str]) -> str:
-    """Fill in a reason. Reasons are logged, so a name that may be transcript text is left out."""
+def _plain_names(tools: Iterable[str]) -> str:
+    """The tools' names for a reason or a message; nothing if one of them may be transcript text."""
     names = clean_name(", ".join(dict.fromkeys(tools)))
-    names = names if all(map(_PLAIN_NAME.fullmatch, names.split(", "))) else ""
+    return names if all(map(_PLAIN_NAME.fullmatch, names.split(", "))) else ""
+
+
+def reason_for(template: str, count: int, tools: Iterable[str]) -> str:
+    names = _plain_names(tools)
     return template.format(
         count=count, to=names and f" to {names}", with_=names and f" with {names}"
     )
@@ -67,7 +71,7 @@ def describe(
     step, hit, kind = measured.step, measured.hit, measured.kind
     finding.kind, finding.template = kind, f"{action}_{kind}"
     finding.evidence = () if kind is Kind.DRIFT else _matches(measured, window)
-    finding.tool = clean_name(", ".join(dict.fromkeys(step.tools)))
+    finding.tool = _plain_names(step.tools)
     finding.tried, finding.got = step.tried if step.calls else step.said, step.got
     finding.count = hit.count or len(finding.evidence) + 1
     reason, overuse = _REASONS.get(kind, _BROKE_A_RULE), False
@@ -80,7 +84,7 @@ def describe(
     finding.reason = printable(hit.reason) or reason_for(reason, finding.count, step.tools)
     if action is Action.NUDGE:
         finding.message = hit.nudge
-        if not finding.tool and kind not in (Kind.DRIFT, Kind.CUSTOM):
+        if not step.calls and kind not in (Kind.DRIFT, Kind.CUSTOM):
             finding.template = "nudge_chatter"  # The other templates name a call.
         elif overuse:
             finding.template = "nudge_overuse"
@@ -110,7 +114,7 @@ def known_result_finding(
         reason=reason_for(_REASONS[Kind.REPEAT], len(uses), [tool]),
         template="blocked",
         count=len(uses),
-        tool=clean_name(tool),
+        tool=_plain_names([tool]),
         tried=excerpt(arguments, EXCERPT),
         got=uses[-1][1].got,
     )

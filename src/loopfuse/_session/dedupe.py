@@ -27,9 +27,15 @@ _MOST_DEFERRED = 64
 Key = tuple[int, int]
 
 
-def redelivered(state: DedupeState, step_id: str) -> int | None:
-    """How many steps with an id have come since this one; ``None`` if it is new."""
-    key = digest(step_id).to_bytes(8)
+def redelivered(state: DedupeState, step: Step) -> int | None:
+    """How many steps with an id have come since this one; ``None`` if it is new.
+
+    Hosts may number their steps afresh in each turn, so the content must be the same too.
+    """
+    calls = [(call.name, call.arguments, call.result) for call in step.calls]
+    key = digest(canonical([step.id, step.text, step.usage and step.usage.tokens, calls])).to_bytes(
+        8
+    )
     at = state.step_ids.find(key)
     if at >= 0:
         return (len(state.step_ids) - at) // 8 - 1

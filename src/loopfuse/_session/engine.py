@@ -2,10 +2,9 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import msgspec
 
 from loopfuse._detection import turns
 from loopfuse._detection.pipeline import Pipeline
@@ -15,12 +14,13 @@ from loopfuse._session.budgets import Budgets, BudgetStatus
 from loopfuse._session.clock import Clock, advance
 from loopfuse._session.events import Events, EventType, Outcome, SessionEvent
 from loopfuse._session.messages import Messages
-from loopfuse._session.prices import cost_of
 from loopfuse._session.registry import Entry, Registry
 from loopfuse._session.spending import (
     add_request,
-    counted,
+    cost_alert,
     estimate,
+    excess,
+    priced,
     spending_of,
     summed,
 )
@@ -28,7 +28,7 @@ from loopfuse._session.state import State, TurnState
 from loopfuse._values import clean_name
 from loopfuse.config import Config, Tool
 from loopfuse.locales import language_of
-from loopfuse.step import Spending, Step
+from loopfuse.step import Spending, Step, Usage
 from loopfuse.stores.memory import PeriodTotals, added
 from loopfuse.transcripts.usage import estimate_tokens
 from loopfuse.verdict import Action, Kind, Verdict
@@ -50,8 +50,7 @@ class Components:
     def build(
         cls, config: Config, pipeline: Pipeline, clients: PeriodTotals, clock: Clock | None
     ) -> "Components":
-        idle = config.session_idle_seconds
-        registry: Registry[Any] = Registry(config.max_sessions, idle, clock or time.monotonic)
+        registry: Registry[Any] = Registry(config, clock or time.monotonic)
         budgets = Budgets(config, clients, clock)
         return cls(config, pipeline, budgets, Messages(config), Events(), registry, clock)
 
@@ -59,17 +58,22 @@ class Components:
 class Engine:
     """Made for one call on a session. It does no I/O, so the call can be run again."""
 
-    def __init__(self, components: Components, entry: Entry, state: State) -> None:
+    def __init__(
+        self, components: Components, entry: Entry, state: State, inherited: Sequence[BudgetStatus]
+    ) -> None:
+        """``inherited`` are the ancestors' budgets, as they stood before this call."""
         self.config, self.pipeline = components.config, components.pipeline
         self.budgets, self.messages = components.budgets, components.messages
         self.clock = components.clock
         self.state = state
         self.totals = totals = state.totals
         self.outcome = Outcome()
-        self._entry = entry
+        self._entry, self._inherited = entry, inherited
         self._subscribed = bool(components.events.subscribers)
-        # The next four are for the next event.
-        self._added: list[tuple[str, Spending]] = []
+        self._told = 0
+        """How many of the outcome's charges have been in an event."""
+        # These four go into the next event.
+        self._alert = ""
         self._new = False
         self._time: float | None = None
         self._started = time.perf_counter() if self._subscribed else 0.0
@@ -78,6 +82,14 @@ class Engine:
                 state.detection.forget_vectors()
                 state.rewrite = True
             totals.encoder = self.pipeline.encoder_id
+
+    @property
+    def account(self) -> object:
+        """Equal for the sessions whose spending goes into the same client's totals."""
+        return bool(self.budgets.periods(self.totals)) and (
+            self.budgets.clients.place,
+            self.totals.client,
+        )
 
     def unchanged(self) -> Verdict:
         """The verdict where there is nothing new to judge: the stop that holds, or continue."""
@@ -97,37 +109,60 @@ class Engine:
             totals.turn.started = now
         return now
 
-    def charge(self, spent: Spending, model: str, *, fed: bool = False) -> None:
-        """Price one request, and add it to the session's and the client's totals."""
-        config, totals = self.config, self.totals
-        if not spent.tokens:
-            return
-        when = time.time() if self._time is None else self._time
-        cost = cost_of(spent, model, config.prices, when)
-        if cost is None:
-            spent = msgspec.structs.replace(spent, unpriced_tokens=spent.tokens)
-            if self.budgets.needs_prices(totals):
-                self.outcome.needs_price(model, enforced=not config.watch_only)
-        else:
-            spent = msgspec.structs.replace(spent, known_cost=cost)
-            alert = config.budget.cost_alert
-            if alert is not None and totals.cost < alert <= totals.cost + cost:
-                self.outcome.high_cost = totals.cost + cost
-        add_request(totals, model, spent, fed=fed)
-        self._added.append((model, spent))
-        if totals.client is not None:
-            self.state.unbilled = added(self.state.unbilled, (spent.tokens, spent.known_cost))
+    def charge(self, usage: Usage, model: str | None, *, fed: bool = False) -> Spending:
+        """Price one request, and count it."""
+        name = clean_name(model or self.totals.model)
+        spent = self._priced(usage, name)
+        self.add(name, spent, fed=fed)
+        return spent
 
     def charge_step(self, step: Step, keys: list[dedupe.Key], source: int) -> None:
         """Charge for the request that gave a reply, unless another method has reported it."""
         totals = self.totals
-        if dedupe.claim(totals.dedupe, source, dedupe.usage_key(keys)):
-            return
         if step.model:
             totals.model = clean_name(step.model)
-        spent = counted(step.usage) if step.usage else estimate(totals, step)
+        if dedupe.claim(totals.dedupe, source, dedupe.usage_key(keys)):
+            self.correct_estimate(step.usage)
+            return
+        spent = self.charge(step.usage or estimate(totals, step), None, fed=source == dedupe.FEED)
         totals.context = spent.tokens or totals.context
-        self.charge(spent, totals.model, fed=source == dedupe.FEED)
+        totals.last_estimate = spent if spent.estimated else None
+
+    def correct_estimate(self, usage: Usage | None) -> bool:
+        """If the latest reply's tokens were estimated, count what this report of them adds."""
+        totals, estimated = self.totals, self.totals.last_estimate
+        if estimated is None or usage is None or usage.estimated:
+            return False
+        totals.last_estimate = None
+        self.add(totals.model, excess(self._priced(usage, totals.model), estimated))
+        return True
+
+    def add(self, model: str, spent: Spending, *, fed: bool = False, bill: bool = True) -> None:
+        """Add to the session's totals, and with ``bill`` to its client's."""
+        totals, config, outcome = self.totals, self.config, self.outcome
+        if not spent.tokens:
+            return
+        add_request(totals, model, spent, fed=fed)
+        outcome.charges.append((model, spent))
+        if bill and totals.client is not None:
+            self.state.unbilled = added(self.state.unbilled, (spent.tokens, spent.known_cost))
+        if spent.unpriced_tokens and self.budgets.needs_prices(totals):
+            outcome.needs_price(model, enforced=not config.watch_only)
+        elif spent.unpriced_tokens and model and config.budget.cost_alert:
+            outcome.faults.append(f'The price of {model!r} is unknown. Set [prices."{model}"].')
+        if alert := cost_alert(totals, config.budget.cost_alert):
+            outcome.cost_alert = self._alert = alert
+
+    def add_delegated(self, charges: list[tuple[str, Spending]], *, bill: bool) -> None:
+        """Add what a sub-agent has spent. Its own events have told subscribers of that."""
+        for model, spent in charges:
+            self.add(model, spent, bill=bill)
+        self._told = len(self.outcome.charges)
+        self.emit("charge", self.unchanged())
+
+    def _priced(self, usage: Usage, model: str) -> Spending:
+        when = time.time() if self._time is None else self._time
+        return priced(usage, model, self.config.prices, when)
 
     def report(self, step: Step, keys: list[dedupe.Key], source: int, now: float | None) -> Verdict:
         """Judge as much of a whole step as no other method has reported."""
@@ -189,11 +224,21 @@ class Engine:
         self.emit("turn", self.unchanged(), text=goal)
 
     def budget_statuses(self) -> list[BudgetStatus]:
-        return self.budgets.of_turn(self.totals) + self.budgets.of_spending(self.state)
+        return self.budgets.of_turn(self.totals) + self.spending_statuses()
+
+    def spending_statuses(self) -> list[BudgetStatus]:
+        """The session's, the client's and the ancestors' budgets that are near their limits."""
+        found, totals = self.budgets.of_spending(self.state), self.totals
+        if self._inherited:
+            new = summed(self.outcome.charges)
+            for status in self._inherited:
+                used = status.used + status.amount(new.tokens, new.known_cost)
+                found.append(status._replace(used=used))
+        return [s for s in found if s.is_near(s.amount(totals.last_tokens, totals.last_cost))]
 
     def spending_stop(self) -> Verdict | None:
         """A stop that is due between steps, so that the next request need not be made."""
-        return self.totals.turn.stop or self.stop_for(self.budgets.of_spending(self.state))
+        return self.totals.turn.stop or self.stop_for(self.spending_statuses())
 
     def stop_for(self, statuses: list[BudgetStatus]) -> Verdict | None:
         """Stop the session for the first of these budgets that is spent, if there is one."""
@@ -235,12 +280,13 @@ class Engine:
                 text=text,
                 time=self._time,
                 usage=spending_of(totals),
-                added=summed(self._added),
+                added=summed(self.outcome.charges[self._told :]),
+                cost_alert=self._alert,
                 seconds=self._started - started,
                 notes=self._entry.notes,
             )
             self.outcome.events.append(event)
-            self._added, self._new = [], False
+            self._told, self._alert, self._new = len(self.outcome.charges), "", False
         return verdict
 
     def _is_cooling_down(self, step: Step, now: float | None) -> bool:

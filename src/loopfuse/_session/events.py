@@ -48,7 +48,9 @@ class SessionEvent:
     usage: Spending
     """The session's totals so far."""
     added: Spending
-    """What this event adds to them."""
+    """What this event adds to them. A sub-agent's tokens are added in its own events only."""
+    cost_alert: str
+    """A reason, if the session has just passed ``budget.cost_alert``."""
     seconds: float
     """The time that loopfuse took over it, not counting the store."""
     notes: dict[Hashable, Any] = field(compare=False, repr=False)
@@ -66,8 +68,9 @@ class Outcome:
     alarms: list[Verdict] = field(default_factory=list)
     """New nudges and stops."""
     faults: list[str] = field(default_factory=list)
-    high_cost: float | None = None
-    """The session's cost, if it has just passed ``budget.cost_alert``."""
+    charges: list[tuple[str, Spending]] = field(default_factory=list)
+    """What was spent, and on which model."""
+    cost_alert: str = ""
     error: ConfigError | None = None
 
     def needs_price(self, model: str, *, enforced: bool) -> None:
@@ -104,8 +107,8 @@ class Events:
                 verdict.kind,
                 verdict.reason,
             )
-        if outcome.high_cost is not None:
-            log.warning("Session %.200r has cost $%.2f so far.", session_id, outcome.high_cost)
+        if outcome.cost_alert:
+            log.warning("Session %.200r: %s", session_id, outcome.cost_alert)
         for fault in outcome.faults:
             self._log_fault(fault)
         for event in outcome.events:

@@ -5,12 +5,15 @@ from typing import Any
 
 from loopfuse._session import dedupe
 from loopfuse._session.engine import Engine
+from loopfuse._values import clean_name
 from loopfuse.step import Step, Usage
-from loopfuse.transcripts import Event, Prompt, Update, read_new
+from loopfuse.transcripts import Event, Prompt, Update, read_messages, read_new
 from loopfuse.verdict import Action, Verdict
 
 #: Seconds that one reply may take. Time beyond that was spent waiting for a person.
 _SLOW_REPLY = 45
+#: Messages that are read to find the last step of a history.
+_RECENT = 300
 
 
 def feed(
@@ -20,6 +23,8 @@ def feed(
     update = read_new(messages, fed.cursor)
     timed = _timed(engine, update, working=fed.cursor.called_tools)
     fed.cursor = update.cursor
+    if update.events or update.pending:
+        fed.unchanged = 0
     done = (event for event in reversed(update.events) if isinstance(event, Step))
     newest = update.pending or next(done, None)
     worst = None
@@ -44,9 +49,36 @@ def feed(
         fed.steps += totals.steps - steps
         if worst is None or verdict.action.severity >= worst.action.severity:
             worst = verdict
+    if usage and not (newest and newest.usage):  # No new reply has been charged for it.
+        worst = _charge_without_reply(engine, messages, update, usage, model) or worst
     if worst and worst.action is Action.STOP:
         return worst
     return engine.spending_stop() or worst or engine.unchanged()
+
+
+def _charge_without_reply(
+    engine: Engine, messages: Sequence[Any], update: Update, usage: Usage, model: str | None
+) -> Verdict | None:
+    """Count a request that left no new reply in the history.
+
+    Its reply was dropped, or the history is a sliding window over steps that are all the same.
+    """
+    totals = engine.totals
+    if any(isinstance(event, Step) for event in update.events):
+        # The results of a reply have come, perhaps with its usage again, or for the first time.
+        totals.model = clean_name(model or totals.model)
+        if not (engine.correct_estimate(usage) or usage.tokens == totals.last_tokens):
+            engine.charge(usage, model)
+    else:
+        engine.charge(usage, model)
+        totals.feed.unchanged += not update.events
+        if totals.feed.unchanged > 1:  # One such request is a retry. More are the agent repeating.
+            recent = messages[-_RECENT:] if isinstance(messages, list) else messages
+            last = [None, *read_messages(recent)][-1]
+            step = Step(text=last.text, calls=last.calls) if isinstance(last, Step) else Step()
+            return engine.judge(step, engine.tick(None))
+    engine.emit("charge", engine.unchanged())
+    return None
 
 
 def _timed(

@@ -28,7 +28,7 @@ class Messages:
                 language,
                 finding.template,
                 count=finding.count,
-                tool=finding.tool,
+                tool=finding.tool or terms["a_tool"],
                 tried=quote(finding.tried) if finding.tried else terms["no_arguments"],
                 got=quote(finding.got) if finding.got else terms["nothing"],
             )
@@ -69,7 +69,8 @@ class Messages:
             limit=limit,
             tool=status.tool,
         )
-        reason = f"The limit {setting} is {state}: {used} of {limit}."
+        whose = " of a parent session" * status.inherited
+        reason = f"The limit {setting}{whose} is {state}: {used} of {limit}."
         return base.model_copy(
             update={"action": action, "kind": Kind.BUDGET, "reason": reason, "message": message}
         )

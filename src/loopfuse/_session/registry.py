@@ -1,4 +1,4 @@
-"""The sessions of one detector: found by id, bounded in number, and dropped when idle."""
+"""The sessions of one detector: found by id, bounded in number, and cut down when idle."""
 
 import logging
 import weakref
@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from loopfuse._locks import ForkSafeLock
 from loopfuse._session.clock import Clock
 from loopfuse._session.local import LocalCopy
+from loopfuse.config import Config
 
 log = logging.getLogger("loopfuse")
 S = TypeVar("S")
@@ -26,6 +27,8 @@ class Entry:
     id: str
     copy: LocalCopy
     notes: dict[Hashable, Any] = field(default_factory=dict)
+    parent: Any = None
+    """The session that was named as this one's parent."""
     used_at: float = 0.0
     referenced: bool = False
     active: bool = False
@@ -35,10 +38,11 @@ class Entry:
 class Registry(Generic[S]):
     """A session is active, evicted (it has lost its window of steps) or suspended."""
 
-    def __init__(self, most: int, idle_seconds: float, clock: Clock) -> None:
-        self._most = most
+    def __init__(self, config: Config, clock: Clock) -> None:
+        self._most = most = config.max_sessions
         self._most_evicted = max(_MOST_EVICTED, 5 * most)
-        self._idle_seconds = idle_seconds
+        self._window_seconds = config.session_idle_seconds
+        self._totals_seconds = max(config.totals_idle_seconds, self._window_seconds)
         self._clock = clock
         self._active: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
         self._evicted: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
@@ -50,7 +54,7 @@ class Registry(Generic[S]):
 
     def get(self, session_id: str, make: Callable[[str], tuple[S, Entry]]) -> S:
         with self._guard.lock:
-            self._drop_if_idle(session_id)
+            self._expire(session_id)
             session = self._known.get(session_id)
             if session is None:
                 session, entry = make(session_id)
@@ -90,13 +94,8 @@ class Registry(Generic[S]):
         for sessions in (self._active, self._evicted, self._suspended):
             sessions.pop(entry.id, None)
 
-    def _drop_if_idle(self, session_id: str) -> None:
-        for sessions in (self._active, self._evicted):
-            if session_id in sessions and self._is_idle(entry := sessions[session_id][1]):
-                self._unlist(entry)
-
-    def _is_idle(self, entry: Entry) -> bool:
-        return self._clock() - entry.used_at > self._idle_seconds
+    def _idle(self, entry: Entry) -> float:
+        return self._clock() - entry.used_at
 
     def _activate(self, session: S, entry: Entry) -> None:
         self._unlist(entry)
@@ -107,29 +106,41 @@ class Registry(Generic[S]):
     def _make_room(self) -> None:
         # Second-chance (CLOCK) eviction, which approximates least recently used.
         for _ in range(2 * len(self._active)):
-            entry = next(iter(self._active.values()))[1]
-            idle = self._is_idle(entry)
+            session, entry = next(iter(self._active.values()))
+            idle = self._idle(entry) > self._window_seconds
             if entry.referenced and not idle:
                 entry.referenced = False
                 self._active.move_to_end(entry.id)
                 continue
             if not idle and len(self._active) < self._most:
                 break
-            entry.active = False
-            listed = self._active.pop(entry.id)
+            self._evict(session, entry)
             if not idle:
-                entry.copy.evict_window()
-                self._evicted[entry.id] = listed
                 self._warn("the least used lose their window of steps, and keep their budgets")
             if not self._active:
                 break
         while self._evicted:
-            idle = self._is_idle(next(iter(self._evicted.values()))[1])
-            if not idle and len(self._evicted) <= self._most_evicted:
+            expired = self._idle(next(iter(self._evicted.values()))[1]) > self._totals_seconds
+            if not expired and len(self._evicted) <= self._most_evicted:
                 break
             self._evicted.popitem(last=False)
-            if not idle:
-                self._warn(f"beyond {self._most_evicted:,} more, they lose their budgets too")
+            if not expired:
+                self._warn(f"beyond {self._most_evicted:,} more, the oldest lose their budgets")
+
+    def _evict(self, session: S, entry: Entry) -> None:
+        self._unlist(entry)
+        entry.copy.evict_window()
+        if self._idle(entry) > self._window_seconds:
+            entry.notes = {}  # They may hold transcript text.
+        self._evicted[entry.id] = session, entry
+
+    def _expire(self, session_id: str) -> None:
+        if listed := self._active.get(session_id) or self._evicted.get(session_id):
+            idle = self._idle(listed[1])
+            if idle > self._totals_seconds:
+                self._unlist(listed[1])
+            elif idle > self._window_seconds and listed[1].active:
+                self._evict(*listed)
 
     def _warn(self, consequence: str) -> None:
         if consequence not in self._warned:

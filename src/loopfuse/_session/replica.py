@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 
 from loopfuse._session.budgets import Budgets
 from loopfuse._session.local import LocalCopy
-from loopfuse._session.state import TOTALS, SessionTotals, State, decode_totals, encode
+from loopfuse._session.state import SessionTotals, State, decode_totals, encode
 from loopfuse.errors import InputError
 from loopfuse.step import Spending
 from loopfuse.stores import Change, Record
+from loopfuse.stores.base import TOTALS
 from loopfuse.stores.breaker import Unreachable
 from loopfuse.stores.client import StoreClient
 
@@ -26,6 +27,8 @@ log = logging.getLogger("loopfuse")
 _READS_AFTER_CONFLICT = 16
 #: A version that no session has, so that a read returns all fields.
 _UNKNOWN = "0:"
+#: One read and one write.
+_USUAL_EXCHANGES = 2
 _BLANK = encode(SessionTotals())
 
 
@@ -34,6 +37,7 @@ class Replicas:
     """What the replicas of one detector share."""
 
     store: StoreClient
+    window_ttl: float
     ttl: float
     unsent: dict["Replica", None] = field(default_factory=dict)
     """Those with changes from an outage, oldest first."""
@@ -41,7 +45,16 @@ class Replicas:
 
 class Replica(LocalCopy):
     __slots__ = (
-        *("_all", "_base", "_deadline", "_has_read", "_id", "_loaded_at", "_reads_due"),
+        *(
+            "_all",
+            "_base",
+            "_deadline",
+            "_exchanges",
+            "_has_read",
+            "_id",
+            "_loaded_at",
+            "_reads_due",
+        ),
         *("_unconfirmed", "_unsent_by", "_version", "_writer"),
     )
 
@@ -58,6 +71,7 @@ class Replica(LocalCopy):
         """The id of the process that has changes from an outage."""
 
     def load(self) -> None:
+        super().load()
         self._begin(time.monotonic() + 2 * self._all.store.timeout)
         # A client's other sessions spend too, so its totals are always read first.
         self._has_read = bool(self._reads_due or self._budgets.periods(self.state.totals))
@@ -108,7 +122,7 @@ class Replica(LocalCopy):
 
     def _begin(self, deadline: float) -> None:
         """Start an operation: when it stops waiting for the store, and its name as a writer."""
-        self._deadline, self._writer = deadline, os.urandom(6).hex()
+        self._deadline, self._exchanges, self._writer = deadline, 0, os.urandom(6).hex()
 
     def _change(self) -> Change | None:
         state = self.state
@@ -120,12 +134,17 @@ class Replica(LocalCopy):
         number = self._version.partition(":")[0]
         version = f"{int(number) + 1 if number.isdigit() else 1}:{self._writer}"
         periods = self._budgets.periods(state.totals)
+        window_ttl = self._all.window_ttl
+        ttl = window_ttl if fields[TOTALS] == _BLANK else self._all.ttl  # Blank once it is closed.
         return Change(
-            self._version, version, fields, state.rewrite, self._all.ttl, periods, state.unbilled
+            self._version, version, fields, state.rewrite, ttl, window_ttl, periods, state.unbilled
         )
 
     def _store(self) -> StoreClient:
-        if self._all.store.breaker.is_open or time.monotonic() > self._deadline:
+        self._exchanges += 1
+        # Time also passes while waiting for the CPU, so the usual exchanges have no deadline.
+        late = self._exchanges > _USUAL_EXCHANGES and time.monotonic() > self._deadline
+        if late or self._all.store.breaker.is_open:
             raise Unreachable
         return self._all.store
 
@@ -139,7 +158,8 @@ class Replica(LocalCopy):
         self._unconfirmed = None
         if made:
             self._version, self._base = written
-            self.state.rewrite, self.state.unbilled = False, (0, 0)
+            self.state.unbilled = 0, 0
+        self.state.rewrite = not made
         return made
 
     def _catch_up(self, version: str) -> bool:
@@ -205,9 +225,11 @@ class Replica(LocalCopy):
                 self.state = _merged(mine, self.state, decode_totals(base))
 
     def _drop_window(self) -> None:
-        super()._drop_window()
         if self._unsent_by is None:
+            super()._drop_window()
             self._version, self._reads_due = _UNKNOWN, 1
+        else:  # Another session's ``flush`` may need the totals.
+            self.state.drop_detection()
 
 
 def _merged(mine: State, theirs: State, base: SessionTotals) -> State:
@@ -226,6 +248,8 @@ def _merged(mine: State, theirs: State, base: SessionTotals) -> State:
             totals.spent[model] = totals.spent.get(model, Spending()) + more
     whole = _sum(totals.spent) + _sum(totals.feed.spent)
     totals.tokens, totals.cost = whole.tokens, whole.known_cost
+    totals.unpriced = whole.unpriced_tokens
+    totals.alerted_at = totals.alerted_at or other.alerted_at
     if totals.turn.number == other.turn.number:
         totals.turn.steps += steps
         totals.turn.stop = totals.turn.stop or other.turn.stop

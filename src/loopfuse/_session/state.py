@@ -11,13 +11,12 @@ import msgspec
 from loopfuse._detection.state import DetectionState
 from loopfuse.errors import InputError
 from loopfuse.step import Spending
+from loopfuse.stores.base import TOTALS
 from loopfuse.transcripts import Cursor
 from loopfuse.verdict import Verdict
 
 #: Of snapshots. It changes only if an older one would be misread without a migration.
 _FORMAT = 1
-#: The name of the stored field that holds the session's totals.
-TOTALS = "ledger"
 
 
 class TurnState(msgspec.Struct, array_like=True):
@@ -43,6 +42,8 @@ class FeedState(msgspec.Struct, array_like=True):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
     steps: int = 0
     spent: dict[str, Spending] = {}
+    unchanged: int = 0
+    """Requests in a row whose usage was fed with a history that held nothing new."""
 
 
 class DedupeState(msgspec.Struct, array_like=True):
@@ -87,6 +88,11 @@ class SessionTotals(msgspec.Struct, array_like=True):
     feed: FeedState = msgspec.field(default_factory=FeedState)
     dedupe: DedupeState = msgspec.field(default_factory=DedupeState)
     timeline: Timeline = msgspec.field(default_factory=Timeline)
+    last_estimate: Spending | None = None
+    """What was counted for the latest reply, if that was an estimate."""
+    unpriced: int = 0
+    alerted_at: float | None = None
+    """The ``budget.cost_alert`` that has been passed."""
 
 
 encode = msgspec.msgpack.Encoder(

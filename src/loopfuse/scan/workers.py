@@ -36,7 +36,7 @@ def map_runs(
     """
     if not 1 <= jobs <= MAX_JOBS:
         raise ConfigError(f"jobs must be from 1 to {MAX_JOBS}, not {jobs}")
-    config = (config or Config()).derive(watch_only=False)
+    config = (config or Config()).derive(watch_only=False, budget={"cost_alert": None})
     detector: Detector | None = None
     pool: ProcessPoolExecutor | None = None
     waiting: deque[tuple[Run, Future[T]] | InputError] = deque()

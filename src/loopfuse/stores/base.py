@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
+#: The name of the small field that holds a session's spending and its place in a fed history.
+TOTALS = "ledger"
+
 #: Tokens, and their cost in US dollars.
 Totals = tuple[float, float]
 
@@ -37,6 +40,8 @@ class Change(NamedTuple):
     """True: drop all other fields. False: keep them."""
     ttl: float
     """Seconds for which the session must be kept."""
+    window_ttl: float
+    """After this long, a store may drop all fields but ``TOTALS``, under a version of its own."""
     periods: Sequence[Period] = ()
     spent: Totals = (0, 0.0)
     """To add to each period, if the write is made."""

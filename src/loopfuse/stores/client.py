@@ -18,6 +18,7 @@ class StoreClient(PeriodTotals):
         super().__init__()
         self.breaker = CircuitBreaker(store)
         self.timeout: float = getattr(store, "timeout", 5.0)
+        self.place = getattr(store, "url", id(store))
         self._store = store
         self._unsent: dict[Period, Totals] = {}
         self._pid = os.getpid()

@@ -21,6 +21,8 @@ class PeriodTotals:
     def __init__(self) -> None:
         self._totals: dict[int, dict[int, dict[str, Totals]]] = {}
         self._guard = ForkSafeLock()
+        self.place: object = id(self)
+        """Equal for two of these that hold the same totals."""
 
     def total(self, period: Period) -> Totals:
         return (

@@ -1,8 +1,9 @@
 -- Read a session: only the fields written after the reader's version, if write.lua's log has them.
 --
--- KEYS: the session's hash, then its client's periods. ARGV: the reader's version.
+-- KEYS: the session's hash, the copy of its totals that outlives it, then its client's periods.
+-- ARGV: the reader's version.
 -- Returns: the version, 1 if the fields are partial, the fields, and each period's tokens and cost.
-local session, known = KEYS[1], ARGV[1]
+local session, known = redis.call("EXISTS", KEYS[1]) == 1 and KEYS[1] or KEYS[2], ARGV[1]
 
 local function log_entry(number) return redis.call("HGET", session, "log:" .. number % 32) end
 local function number_of(version) return tonumber(string.match(version, "^%d+")) or 0 end
@@ -28,5 +29,5 @@ end
 local version = redis.call("HGET", session, "version") or ""
 local changes = changes_up_to(version)
 local reply = {version, changes and 1 or 0, changes or redis.call("HGETALL", session)}
-for i = 2, #KEYS do reply[#reply + 1] = redis.call("HMGET", KEYS[i], "tokens", "cost") end
+for i = 3, #KEYS do reply[#reply + 1] = redis.call("HMGET", KEYS[i], "tokens", "cost") end
 return reply

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from importlib.resources import files
@@ -13,7 +14,7 @@ from loopfuse.stores.breaker import CircuitBreaker
 
 
 class RedisStore:
-    """One hash for each session, and one for each client's hour and day.
+    """Two hashes for each session, of which the small one lives longer, and one for each period.
 
     ``timeout`` limits each wait for the server. After a failure the server is left alone for
     ``retry_after`` seconds. ``prefix`` keeps applications that share a server apart.
@@ -41,6 +42,8 @@ class RedisStore:
             ) from None
         pool = self._redis.connection_pool
         pool.connection_kwargs["decode_responses"] = False  # Even if the URL asks for text.
+        # A thread holds one connection at most, and a full pool would look like an outage.
+        pool.max_connections = sys.maxsize
         try:
             pool.connection_class(**pool.connection_kwargs)  # This does not connect.
         except (TypeError, redis.RedisError) as error:
@@ -54,7 +57,8 @@ class RedisStore:
         self._prefix = f"{prefix}:1"
 
     def read(self, session_id: str, version: str, periods: Sequence[Period]) -> Record:
-        keys = [self._key("session", session_id), *map(self._period_key, periods)]
+        keys = [self._key("session", session_id), self._key("totals", session_id)]
+        keys += map(self._period_key, periods)
         stored, partial, flat, *totals = self._read(keys, [version])
         fields = {
             name.decode("utf-8", "replace"): value
@@ -66,16 +70,18 @@ class RedisStore:
 
     def write(self, session_id: str, change: Change) -> bool:
         key = self._key("session", session_id)
-        keys = [key, f"{key}:lease", *map(self._period_key, change.periods)]
+        keys = [key, self._key("totals", session_id), f"{key}:lease"]
+        keys += map(self._period_key, change.periods)
         names = "*" if change.replace else "\n".join(change.fields)
-        arguments: list[Any] = [change.expected, change.version, names, math.ceil(change.ttl)]
+        arguments: list[Any] = [change.expected, change.version, names]
+        arguments += [math.ceil(change.window_ttl), math.ceil(change.ttl)]
         arguments += [*change.spent, *(2 * period.seconds for period in change.periods)]
         for field in change.fields.items():
             arguments += field
-        deadline = time.monotonic() + 2 * self.timeout
-        while (outcome := self._write(keys, arguments)) == b"leased":
-            if time.monotonic() > deadline:
-                raise TimeoutError("other writers hold the session's lease")
+        deadline = time.monotonic() + self.timeout
+        while (
+            outcome := self._write(keys, arguments)
+        ) == b"leased" and time.monotonic() < deadline:
             time.sleep(0.001)
         return bool(outcome == b"written")
 

@@ -41,7 +41,7 @@ def score_run(
         # A stop that needs no evidence must hold here too, since it affects the next turn.
         return _STOP if decide(PolicyState(), score, loops) is _STOP else _CONTINUE
 
-    config = config.derive(watch_only=False)
+    config = config.derive(watch_only=False, budget={"cost_alert": None})
     pipeline = Pipeline(config, encoder, (), scorer, record)
     components = Components.build(config, pipeline, PeriodTotals(), None)
     session = Session(components, Entry(run.id, LocalCopy(components.budgets)))
