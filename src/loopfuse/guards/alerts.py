@@ -23,8 +23,6 @@ AlertType = Literal["nudge", "stop", "cost", "summary"]
 Severity = Literal["low", "medium", "high", "critical"]
 
 _SEVERITIES: dict[Severity, float] = {"critical": 10, "high": 1, "medium": 0.1}
-#: Without this margin, float error could make a cost cross the threshold twice, or never.
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,9 +118,8 @@ class Alerts:
         if incident and (action is Action.STOP or self._nudges):
             what: AlertType = "stop" if action is Action.STOP else "nudge"
             self._alert(what, event.verdict.reason, event.verdict.kind, event)
-        limit, cost = self._config.budget.cost_alert, event.usage.known_cost
-        if limit and cost - event.added.known_cost <= limit + _ROUNDING < cost:
-            self._alert("cost", f"The session has cost more than ${limit:,.2f}.", None, event)
+        if event.cost_alert:
+            self._alert("cost", event.cost_alert, None, event)
 
     def _is_incident(self, event: SessionEvent) -> bool:
         """Whether the event is the first of its kind in the session's current turn."""
