@@ -77,7 +77,10 @@ def test_an_abandoned_run_is_freed_with_its_idle_session(bench, no_collector):
 
     bench.now += bench.detector.config.session_idle_seconds + 1
     bench.detector.session()
-    assert (session(), state(), adapter.find("reply-1")) == (None, None, None)
+    assert (state(), adapter.find("reply-1")) == (None, None)
+    bench.now += bench.detector.config.totals_idle_seconds
+    bench.detector.session()
+    assert session() is None
 
 
 def test_a_named_session_keeps_few_keys_and_those_of_unfinished_runs(bench, no_collector):

@@ -70,14 +70,16 @@ class Registry(Generic[S]):
                     self._activate(session, entry)
 
     def suspend(self, session: S, entry: Entry) -> S | None:
-        """Returns the session that was suspended first if there are too many, to be closed."""
+        """Returns the oldest suspended session, to be closed, if it is idle or one too many."""
         with self._guard.lock:
             if entry.closed:
                 return None
             self._unlist(entry)
             self._suspended[entry.id] = session, entry
-            too_many = len(self._suspended) > _MOST_SUSPENDED
-            return self._suspended.popitem(last=False)[1][0] if too_many else None
+            idle = self._idle(next(iter(self._suspended.values()))[1]) > self._window_seconds
+            if (idle and len(self._suspended) > 1) or len(self._suspended) > _MOST_SUSPENDED:
+                return self._suspended.popitem(last=False)[1][0]
+            return None
 
     def remove(self, entry: Entry) -> bool:
         """Forget a session. False if that was done before."""
