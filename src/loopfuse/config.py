@@ -149,6 +149,10 @@ class Price(Settings):
     output: NonNegativeFloat
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+    cache_write_1h: NonNegativeFloat | None = None
+    """For a cache that is kept for an hour. The same as ``cache_write`` unless set."""
+    web_search: NonNegativeFloat = 0
+    """US dollars for one search that the provider runs."""
 
 
 class Config(Settings):

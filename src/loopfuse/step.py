@@ -3,10 +3,12 @@
 import operator
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, field_validator
+
+_Amount = Annotated[float, Field(ge=0, le=1 << 40)]
 
 
 class Usage(BaseModel):
@@ -21,7 +23,23 @@ class Usage(BaseModel):
     cache_read_tokens: NonNegativeInt = 0
     cache_write_tokens: NonNegativeInt = 0
     estimated: bool = False
-    """The provider gave no figures, so these come from the length of the text."""
+    """The provider gave no figures, so these come from the length of the text. If they are
+    zero, the session makes the estimate."""
+    units: Mapping[str, _Amount] | None = None
+    """Further counts as genai-prices names them, such as ``web_searches``."""
+    cost: _Amount | None = None
+    """US dollars, if the provider has reported them."""
+    model: str | None = None
+    """The model that the response names. It is used if the caller has named none."""
+    provider: str | None = None
+    base_url: str | None = None
+    tier: str | None = None
+    """A service tier or speed that has its own prices, such as ``priority``."""
+    parts: tuple["Usage", ...] | None = None
+    """If the counts are the sum of several requests, each of them, to be priced apart."""
+
+    def __hash__(self) -> int:
+        return hash((self.input_tokens, self.output_tokens))
 
     @property
     def tokens(self) -> int:
@@ -43,6 +61,9 @@ class Spending(msgspec.Struct, frozen=True, array_like=True):
     estimated_tokens: int = 0
     by_model: Mapping[str, "Spending"] = {}
     """Tokens of no named model are under ``""``. A sum or a difference has no breakdown."""
+    cache_write_1h_tokens: int = 0
+    """The part of ``cache_write_tokens`` that is kept for an hour."""
+    web_searches: int = 0
 
     @property
     def tokens(self) -> int:

@@ -18,11 +18,11 @@ from loopfuse._session.registry import Entry, Registry
 from loopfuse._session.spending import (
     add_request,
     cost_alert,
-    estimate,
     excess,
     priced,
     spending_of,
     summed,
+    usage_of,
 )
 from loopfuse._session.state import State, TurnState
 from loopfuse._values import clean_name
@@ -111,7 +111,7 @@ class Engine:
 
     def charge(self, usage: Usage, model: str | None, *, fed: bool = False) -> Spending:
         """Price one request, and count it."""
-        name = clean_name(model or self.totals.model)
+        name = clean_name(model or self.totals.model or usage.model or "")
         spent = self._priced(usage, name)
         self.add(name, spent, fed=fed)
         return spent
@@ -124,7 +124,7 @@ class Engine:
         if dedupe.claim(totals.dedupe, source, dedupe.usage_key(keys)):
             self.correct_estimate(step.usage)
             return
-        spent = self.charge(step.usage or estimate(totals, step), None, fed=source == dedupe.FEED)
+        spent = self.charge(usage_of(totals, step), None, fed=source == dedupe.FEED)
         totals.context = spent.tokens or totals.context
         totals.last_estimate = spent if spent.estimated else None
 
@@ -140,12 +140,13 @@ class Engine:
     def add(self, model: str, spent: Spending, *, fed: bool = False, bill: bool = True) -> None:
         """Add to the session's totals, and with ``bill`` to its client's."""
         totals, config, outcome = self.totals, self.config, self.outcome
-        if not spent.tokens:
+        if not (spent.tokens or spent.known_cost):
             return
         add_request(totals, model, spent, fed=fed)
         outcome.charges.append((model, spent))
         if bill and totals.client is not None:
             self.state.unbilled = added(self.state.unbilled, (spent.tokens, spent.known_cost))
+        model = next((name for name, part in spent.by_model.items() if part.cost is None), model)
         if spent.unpriced_tokens and self.budgets.needs_prices(totals):
             outcome.needs_price(model, enforced=not config.watch_only)
         elif spent.unpriced_tokens and model and config.budget.cost_alert:
@@ -162,6 +163,10 @@ class Engine:
 
     def _priced(self, usage: Usage, model: str) -> Spending:
         when = time.time() if self._time is None else self._time
+        if usage.provider or usage.base_url:
+            self.totals.server = model, usage.provider, usage.base_url
+        elif (server := self.totals.server) and server[0] == model:
+            usage = usage.model_copy(update={"provider": server[1], "base_url": server[2]})
         return priced(usage, model, self.config.prices, when)
 
     def report(self, step: Step, keys: list[dedupe.Key], source: int, now: float | None) -> Verdict:

@@ -7,15 +7,19 @@ import msgspec
 
 from loopfuse._session.prices import cost_of
 from loopfuse._session.state import SessionTotals
+from loopfuse._values import clean_name
 from loopfuse.config import Price
 from loopfuse.step import Spending, Step, Usage
-from loopfuse.transcripts.usage import MAX_TOKENS, estimate_tokens
+from loopfuse.transcripts.usage import estimate_tokens
+from loopfuse.transcripts.usage_blocks import MAX_TOKENS
 
 #: An estimated request is no larger than this, since agents trim their history to fit the model.
 _MOST_CONTEXT = 128_000
 _MOST_MODELS = 32
 #: For the cost alert only: US dollars for a million tokens of a model that has no price.
 _ASSUMED_PRICE = 5
+_TO_ESTIMATE = Usage(estimated=True)
+_UNITS = ("cache_write_1h_tokens", "web_searches")
 
 
 def spending_of(totals: SessionTotals) -> Spending:
@@ -25,23 +29,58 @@ def spending_of(totals: SessionTotals) -> Spending:
 def summed(amounts: Iterable[tuple[str, Spending]]) -> Spending:
     """The sum of what was spent on each model, with its breakdown."""
     models: dict[str, Spending] = {}
-    for model, spent in amounts:
-        models[model] = models[model] + spent if model in models else spent
+    for name, whole in amounts:
+        for model, spent in (whole.by_model or {name: whole}).items():
+            models[model] = models[model] + spent if model in models else spent
     return msgspec.structs.replace(sum(models.values(), Spending()), by_model=models)
 
 
 def priced(usage: Usage, model: str, prices: Mapping[str, Price], time: float) -> Spending:
-    """One request's tokens and cost."""
+    """One request's tokens and cost. It has a breakdown only if its usage has parts."""
+    if usage.parts and (usage.cost is None or model in prices):
+        named = ((model if p.model is None else clean_name(p.model), p) for p in usage.parts)
+        server = {"provider": usage.provider, "base_url": usage.base_url}
+        return summed((n, priced(p.model_copy(update=server), n, prices, time)) for n, p in named)
     read = min(usage.cache_read_tokens, MAX_TOKENS)
     write = min(usage.cache_write_tokens, MAX_TOKENS)
     sent = min(usage.input_tokens, MAX_TOKENS)
     if sent < read + write:  # Then the input was counted without the cache, as Anthropic does.
         sent += read + write
     output = min(usage.output_tokens, MAX_TOKENS)
-    tokens = sent + output
-    cost = cost_of(Spending(sent, output, read, write), model, prices, time) if tokens else 0
+    tokens, units = sent + output, usage.units or {}
+    spent = Spending(
+        sent,
+        output,
+        read,
+        write,
+        estimated_tokens=tokens * usage.estimated,
+        cache_write_1h_tokens=min(int(units.get("cache_write_1h_tokens", 0)), write),
+        web_searches=int(units.get("web_searches", 0)),
+    )
+    cost = cost_of(spent, usage, model, prices, time) if tokens or units or usage.cost else 0.0
     unpriced = tokens * (cost is None)
-    return Spending(sent, output, read, write, cost or 0.0, unpriced, tokens * usage.estimated)
+    return msgspec.structs.replace(spent, known_cost=cost or 0.0, unpriced_tokens=unpriced)
+
+
+def as_usage(spent: Spending, model: str) -> Usage:
+    """The usage of a step by ``model`` that is priced as this spending again."""
+    units = {unit: n for unit in _UNITS if (n := getattr(spent, unit))}
+    parts = None
+    if set(spent.by_model) - {model}:
+        each = spent.by_model.items()
+        parts = tuple(
+            as_usage(part, name).model_copy(update={"model": name}) for name, part in each
+        )
+    return Usage(
+        input_tokens=spent.input_tokens,
+        output_tokens=spent.output_tokens,
+        cache_read_tokens=spent.cache_read_tokens,
+        cache_write_tokens=spent.cache_write_tokens,
+        estimated=spent.estimated,
+        units=units or None,
+        cost=None if parts or spent.cost is None else min(spent.cost, MAX_TOKENS),
+        parts=parts,
+    )
 
 
 def excess(spent: Spending, estimate: Spending) -> Spending:
@@ -51,13 +90,16 @@ def excess(spent: Spending, estimate: Spending) -> Spending:
     return msgspec.structs.replace(Spending(), **{name: max(n, 0) for name, n in amounts.items()})
 
 
-def estimate(totals: SessionTotals, step: Step) -> Usage:
-    """The tokens of the request that gave a reply: the whole conversation in, the reply out."""
+def usage_of(totals: SessionTotals, step: Step) -> Usage:
+    """A step's usage, or else an estimate: the whole conversation in, and the reply out."""
+    usage = step.usage or _TO_ESTIMATE
+    if usage.tokens or not usage.estimated:
+        return usage
     output = estimate_tokens(step.text)
     for call in step.calls:
         output += estimate_tokens(call.name) + estimate_tokens(call.arguments)
     sent = min(totals.context, _MOST_CONTEXT)
-    return Usage(input_tokens=sent, output_tokens=output, estimated=True)
+    return usage.model_copy(update={"input_tokens": sent, "output_tokens": output})
 
 
 def add_request(totals: SessionTotals, model: str, spent: Spending, *, fed: bool) -> None:
@@ -66,9 +108,9 @@ def add_request(totals: SessionTotals, model: str, spent: Spending, *, fed: bool
     totals.cost += spent.known_cost
     totals.unpriced += spent.unpriced_tokens
     by_model = totals.feed.spent if fed else totals.spent
-    if model not in by_model and len(by_model) >= _MOST_MODELS:
-        model = ""
-    by_model[model] = by_model.get(model, Spending()) + spent
+    for name, part in (spent.by_model or {model: spent}).items():
+        key = name if name in by_model or len(by_model) < _MOST_MODELS else ""
+        by_model[key] = by_model.get(key, Spending()) + part
 
 
 def cost_alert(totals: SessionTotals, limit: float | None) -> str:

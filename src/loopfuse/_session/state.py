@@ -93,6 +93,8 @@ class SessionTotals(msgspec.Struct, array_like=True):
     unpriced: int = 0
     alerted_at: float | None = None
     """The ``budget.cost_alert`` that has been passed."""
+    server: tuple[str, str | None, str | None] | None = None
+    """The last model that came with a provider or a base URL, and those two."""
 
 
 encode = msgspec.msgpack.Encoder(

@@ -134,7 +134,7 @@ class ModelClient:
             self._streaming = None
             await self._await_limiter()
             await self.check_budgets()
-            self._streaming = reply = Reply(model, sent)
+            self._streaming = reply = Reply(model, sent, str(self._client.base_url))
             try:
                 return await self._stream(reply, request, new_check())
             except RequestError as error:

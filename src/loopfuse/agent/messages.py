@@ -11,9 +11,8 @@ from loopfuse.verdict import MARK
 
 Message = dict[str, Any]
 
-# Tokens that do not follow from the length of any text: a message's framing, and an image.
+# Tokens that do not follow from the length of any text: a message's framing.
 _PER_MESSAGE = 4
-_PER_IMAGE = 1000
 #: A shorter result than this is cheaper to repeat than to refer to.
 _WORTH_COLLAPSING = 320
 
@@ -43,9 +42,9 @@ def request_tokens(messages: Iterable[Message], tools: Sequence[Message] = ()) -
     tokens = estimate_tokens(json.dumps(tools, ensure_ascii=False)) if tools else 0
     for message in messages:
         content = message.get("content")
-        images = sum("text" not in part for part in content) if isinstance(content, list) else 0
+        media = [p for p in content if "text" not in p] if isinstance(content, list) else []
         texts = [text_of(message), message.get("reasoning_content"), *calls_of(message).values()]
-        tokens += _PER_MESSAGE + images * _PER_IMAGE + sum(map(estimate_tokens, texts))
+        tokens += _PER_MESSAGE + sum(map(estimate_tokens, [*texts, *media]))
     return tokens
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from loopfuse._values import fields, first, items, parsed
 from loopfuse.agent.messages import Message, request_tokens
 from loopfuse.step import Step, ToolCall, Usage
-from loopfuse.transcripts.usage import read_usage
+from loopfuse.transcripts.usage import read_usage, served_by
 
 _UNFINISHED = {
     "length": "reached the limit on its length",
@@ -31,6 +31,7 @@ class Reply:
     model: str
     sent: int
     """The estimated tokens of the request."""
+    base_url: str | None = None
     text: str = ""
     reasoning: str = ""
     finish: str | None = None
@@ -46,7 +47,7 @@ class Reply:
     def add(self, chunk: object) -> str:
         """Take a chunk, and return its reasoning and text. A server may leave out any key."""
         self.begun = True
-        self.reported = read_usage(fields(chunk).get("usage")) or self.reported
+        self.reported = read_usage(chunk) if fields(chunk).get("usage") else self.reported
         choice = fields(next(iter(items(fields(chunk).get("choices"))), None))
         self.finish = choice.get("finish_reason") or self.finish
         delta = fields(choice.get("delta"))
@@ -90,9 +91,10 @@ class Reply:
     def usage(self) -> Usage:
         """As reported in the last chunk, or estimated if the reply was cut off before it."""
         if self.reported and self.reported.tokens:
-            return self.reported
+            return served_by(self.reported, None, self.base_url)
         written = request_tokens([self.message() | {"reasoning_content": self.reasoning}])
-        return Usage(input_tokens=self.sent, output_tokens=written * self.begun, estimated=True)
+        usage = Usage(input_tokens=self.sent, output_tokens=written * self.begun, estimated=True)
+        return served_by(usage, None, self.base_url)
 
     def step(self) -> Step:
         """The reply for the session. Servers reuse call ids, so these are new."""

@@ -12,10 +12,11 @@ from loopfuse._detection.text import bounded
 from loopfuse._detection.turns import REMEMBERED, key_of
 from loopfuse._locks import ForkSafeLock
 from loopfuse._session.events import SessionEvent
+from loopfuse._session.spending import as_usage, summed
 from loopfuse._values import json_safe
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
-from loopfuse.step import Spending, Step, Usage
+from loopfuse.step import Spending, Step
 from loopfuse.transcripts import Event, Prompt, to_messages
 from loopfuse.verdict import MARK
 
@@ -71,15 +72,16 @@ class Recorder:
         name = self._redacted(event.session_id)
         with self._guard.lock:
             run = event.notes.setdefault(self._notes_key, _Recording())
-            if event.added.tokens:
-                run.spent += event.added
+            if event.added.by_model:
+                run.spent = summed([*run.spent.by_model.items(), *event.added.by_model.items()])
                 run.model = next(iter(event.added.by_model), None) or None
             if event.type in ("turn", "resume"):
                 self._start_turn(run, text, event.time)
             elif step:
                 # Record the usage that the session counted, which may differ from the step's.
-                usage = Usage.model_validate(run.spent, from_attributes=True)
-                counted = {"time": event.time, "usage": usage, "model": step.model or run.model}
+                model = step.model or run.model
+                usage = as_usage(run.spent, model or "")
+                counted = {"time": event.time, "usage": usage, "model": model}
                 run.spent = Spending()
                 self._write(run, name, step.model_copy(update=counted))
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from loopfuse._values import fields, first
 from loopfuse.integrations.extras import needs
 from loopfuse.integrations.graphs import GraphAdapter, verdict_of
 from loopfuse.integrations.monitor import RunMonitor
@@ -43,6 +44,7 @@ class Loopfuse(GraphAdapter[BaseChatModel], AgentMiddleware[Any, Any, Any]):
 
     def _adjusted(self, request: ModelRequest[Any], monitor: RunMonitor) -> ModelRequest[Any]:
         model = self.fallback if self.fallback and monitor.needs_fallback else request.model
+        monitor.base_url = first(fields(model), "openai_api_base", "anthropic_api_url", "base_url")
         messages = monitor.with_nudges(request.messages, HumanMessage)
         return request.override(messages=messages, model=model)
 

@@ -10,6 +10,7 @@ from loopfuse.integrations import resume
 from loopfuse.integrations.history import refusal
 from loopfuse.session import Session
 from loopfuse.step import Step, Usage
+from loopfuse.transcripts.usage import served_by
 from loopfuse.verdict import Action, Kind, Verdict
 
 M = TypeVar("M")
@@ -25,6 +26,8 @@ class RunMonitor:
         self._detector, self.session, self._state = detector, session, state
         self.named = state.named
         """The caller or the conversation named the session, so it stays open after the run."""
+        self.base_url: object = None
+        """Where the current request goes, for a framework whose replies do not say."""
 
     def before_model(self, prompts: Iterable[str] = ()) -> Verdict | None:
         """Judge the last reply, and report the user messages since. Returns a stop, if any."""
@@ -45,6 +48,8 @@ class RunMonitor:
 
     def after_reply(self, step: Step) -> None:
         """Report a model's reply. It is judged later, together with the results of its calls."""
+        if self.base_url:
+            step = step.model_copy(update={"usage": served_by(step.usage, None, self.base_url)})
         self._state.reply, self._state.calls, self._state.prompts = step, list(step.calls), []
 
     def before_tool(self, call: object) -> str | None:

@@ -14,12 +14,20 @@ from loopfuse.step import Step
 from loopfuse.transcripts import read_messages
 from loopfuse.transcripts.blocks import result_value
 from loopfuse.transcripts.parse import parse_message
-from loopfuse.transcripts.usage import read_usage
+from loopfuse.transcripts.usage import read_usage, served_by
 from loopfuse.verdict import LoopDetected
 
 with needs("openai-agents"):
     import agents
-    from agents import Agent, Model, RunConfig, Runner, ToolGuardrailFunctionOutput
+    from agents import (
+        Agent,
+        Model,
+        MultiProvider,
+        OpenAIProvider,
+        RunConfig,
+        Runner,
+        ToolGuardrailFunctionOutput,
+    )
     from agents.models import get_default_model
     from agents.models.fake_id import FAKE_RESPONSES_ID
     from agents.run_config import CallModelData, ModelInputData, ToolErrorFormatterArgs
@@ -69,6 +77,9 @@ class _Run(agents.RunHooks[Any]):
         self._config = config = copy.copy(self._original)
         config.call_model_input_filter = self
         config.tool_error_formatter = self._tool_failed
+        # The SDK's own usage leaves out fees and the cost that a provider reports.
+        raw_usage = agents.ModelSettings(preserve_raw_usage=True)
+        config.model_settings = raw_usage.resolve(config.model_settings)
         self.options = {**options, "hooks": self, "run_config": config}
         memory = options.get("session")
         self._conversation = options.get("conversation_id") or (
@@ -150,7 +161,8 @@ class _Run(agents.RunHooks[Any]):
         if self._monitor:
             model = self._config.model or agent.model or get_default_model()
             name = model if isinstance(model, str) else getattr(model, "model", None)
-            usage = read_usage(response.usage) if response.usage.total_tokens else None
+            usage = read_usage(response.raw_usage) or read_usage(response.usage)
+            usage = served_by(usage, None, self._base_url(model))
             whole = {"object": "response", "output": response.output, "usage": usage, "model": name}
             step = read_messages([whole])[0]
             assert isinstance(step, Step)
@@ -158,6 +170,14 @@ class _Run(agents.RunHooks[Any]):
             self._key = _resume_key(response.output[-1] if response.output else None)
             self._failed.clear()
         await self._hooks.on_llm_end(context, agent, response)
+
+    def _base_url(self, model: str | Model) -> object:
+        provider = self._config.model_provider
+        if isinstance(model, str) and type(provider) in (MultiProvider, OpenAIProvider):
+            model = provider.get_model(model)
+        # The SDK's models for OpenAI's APIs have no public attribute for their address.
+        client = getattr(model, "_client", model)
+        return getattr(client, "base_url", None)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
         if self._monitor and isinstance(tool, agents.FunctionTool):

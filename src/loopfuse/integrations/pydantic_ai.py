@@ -13,7 +13,8 @@ from loopfuse.integrations.extras import needs
 from loopfuse.integrations.monitor import RunMonitor
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import binary
-from loopfuse.transcripts.usage import read_usage
+from loopfuse.transcripts.media import kind_of_type
+from loopfuse.transcripts.usage import read_usage, served_by
 from loopfuse.verdict import LoopDetected, Verdict
 
 with needs("pydantic-ai"):
@@ -87,12 +88,12 @@ class Loopfuse(Adapter[RunContext[Any], Model], AbstractCapability[Any]):
         request_context: ModelRequestContext,
         response: parts.ModelResponse,
     ) -> parts.ModelResponse:
-        usage = read_usage(response.usage)
+        usage = served_by(read_usage(response), response.provider_name, response.provider_url)
         self._monitor.after_reply(
             Step(
                 text="\n".join(filter(None, (response.thinking, response.text))),
                 calls=[_call(part) for part in response.tool_calls],
-                usage=usage if usage and usage.tokens else None,
+                usage=usage,
                 model=response.model_name,
             )
         )
@@ -135,7 +136,7 @@ def _call(part: parts.ToolCallPart) -> ToolCall:
 
 def _text(content: object) -> str:
     if isinstance(content, parts.BinaryContent):
-        return binary("file", content.data)
+        return binary(kind_of_type(content.media_type), content.data)
     return content.content if isinstance(content, parts.TextContent) else str(content)
 
 

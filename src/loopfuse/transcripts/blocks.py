@@ -11,7 +11,7 @@ _TEXT = {"text", "input_text", "output_text", "summary_text", "reasoning_text", 
 _THOUGHT = {"thinking", "reasoning"}
 _SILENT = {"redacted_thinking", "compaction"}
 _CALL = {"tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call"}
-_BINARY = {
+BINARY = {
     **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "image"),
     **dict.fromkeys(("audio", "input_audio", "output_audio"), "audio"),
     **dict.fromkeys(("file", "input_file", "document", "video", "blob", "uri"), "file"),
@@ -59,10 +59,10 @@ def _block_text(raw: object) -> str | None:
     if kind in _TEXT:
         text = first(block, "text", "refusal", "content")
         return "" if text is None else as_text(text)
-    if kind in _BINARY:
+    if kind in BINARY:
         source = first(block, *_WRAPPERS) or block
         data = source if isinstance(source, str) else first(fields(source), *_PAYLOADS)
-        return binary(_BINARY[kind], block if data is None else data)
+        return binary(BINARY[kind], block if data is None else data)
     return None
 
 

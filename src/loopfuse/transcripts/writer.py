@@ -35,7 +35,7 @@ def _step(step: Step, number: int) -> list[dict[str, Any]]:
         "content": step.text,
         "tool_calls": [_call(call_id, call) for call_id, call in pairs] or None,
         "id": step.id,
-        "usage": step.usage and step.usage.model_dump(),
+        "usage": step.usage and step.usage.model_dump(exclude_none=True),
         "model": step.model,
     }
     answered = (pair for pair in pairs if pair[1].result is not None or pair[1].error)

@@ -3,6 +3,7 @@
 from loopfuse._values import Fields, fields, first, items, name_of
 from loopfuse.transcripts.formats import chat
 from loopfuse.transcripts.model import Message
+from loopfuse.transcripts.usage import served_by
 
 _TYPES = {"human", "ai", "tool", "function", "system", "chat", "remove"}
 
@@ -31,11 +32,18 @@ def read(source: Fields) -> Message | None:
             "role": body.get("role") if kind == "chat" else kind,
             "content": _without_calls(body.get("content")) if calls else body.get("content"),
             "tool_calls": calls or extra.get("tool_calls"),
-            "usage": body.get("usage_metadata") or first(metadata, "token_usage", "usage"),
+            "usage": _usage(body, metadata),
             "model": first(metadata, "model_name", "model"),
             "is_error": body.get("status") == "error" or None,  # "success" is only the default.
         }
     )
+
+
+def _usage(body: Fields, metadata: Fields) -> object:
+    if body.get("usage_metadata") or first(metadata, "token_usage", "usage"):
+        return {"usage_metadata": body.get("usage_metadata"), "response_metadata": metadata}
+    provider = name_of(metadata.get("model_provider"))
+    return served_by(None, provider) if provider else None
 
 
 def _without_calls(content: object) -> object:
