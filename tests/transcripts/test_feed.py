@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loopfuse import Config, Detector
+from loopfuse.errors import InputError
 from loopfuse.step import Step
 from loopfuse.transcripts import Cursor, Prompt, history, read_messages, read_new
 from loopfuse.verdict import MARK
@@ -236,9 +238,9 @@ def test_a_long_history_is_not_read_again(monkeypatch, window, ids):
             m for n in range(count + 1) for m in exchange(n * window, call_id=ids * f"c{n}")
         ]
         cursor = read_new(messages[:-2], Cursor()).cursor
-        seen, real = [], history.parse_message
+        seen, real = [], history.require_message
         with monkeypatch.context() as patch:
-            patch.setattr(history, "parse_message", lambda raw: seen.append(raw) or real(raw))
+            patch.setattr(history, "require_message", lambda *at: seen.append(at) or real(*at))
             assert len(read_new(messages[2 * window :], cursor).events) == 1
         return len(seen)
 
@@ -250,18 +252,45 @@ def test_the_cursor_holds_no_text():
     assert b"secret" not in msgspec.json.encode(cursor)
 
 
-def test_odd_messages_do_not_raise():
-    class Hostile:
-        @property
-        def __dict__(self):
-            raise RuntimeError
+class Hostile:
+    @property
+    def __dict__(self):
+        raise RuntimeError
 
+
+@pytest.mark.parametrize(
+    "unknown",
+    [
+        None,
+        3,
+        "A bare reply",
+        Hostile(),
+        {"role": {}},
+        {"role": "critic", "content": "No."},
+        {"type": "TextMessage", "source": "agent", "content": "Hi"},
+        {"role": "assistant", "blocks": [{"text": "Hi"}]},
+        {"role": "assistant", "content": "", "toolCalls": [{"name": "search"}]},
+        {"role": "assistant", "content": [{"name": "search", "arguments": "{}"}]},
+        {"role": "tool", "tool_call_id": "1", "output": "none"},
+    ],
+)
+def test_a_message_that_cannot_be_read_raises_and_changes_nothing(unknown):
+    session = Detector(Config().derive(semantic=False), clock=None).session()
+    session.feed(TASK + steps("a"))
+    before = session.snapshot()
+    with pytest.raises(InputError, match="message 7"):
+        session.feed([*TASK, *steps("ab"), unknown, *steps("c")], usage={"input_tokens": 9})
+    assert session.snapshot() == before
+    assert session.feed(TASK + steps("abc")).step == 3
+
+
+def test_odd_values_in_known_messages_do_not_raise():
     circle = {"text": "\ud800\0", "n": float("nan")}
     circle["a"] = circle["b"] = circle
     call = {"id": [], "function": {"name": None, "arguments": circle}}
     odd = reply(circle, tool_calls=[call], timestamp="soon", usage={"prompt_tokens": -1}, name=7)
     result = {"role": "tool", "content": circle}
-    [step] = read_new([None, Hostile(), 3, odd, result, {"role": {}}], Cursor()).events
+    [step] = read_new([odd, result], Cursor()).events
     assert step.calls[0].result is circle
 
 

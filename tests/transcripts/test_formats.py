@@ -126,6 +126,41 @@ def test_codex_strips_what_always_changes_and_counts_tokens_once(read):
     ]
 
 
+def printed(code, output):
+    return json.dumps(
+        {"chunk_id": "5f", "wall_time_seconds": 1, "exit_code": code, "output": output}
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "result", "error"),
+    [
+        ("completed", "a.py", "a.py", None),
+        ("completed", printed(0, "a.py"), "a.py", None),
+        ("completed", printed(2, "no"), "Exit code: 2\nno", True),
+        ("completed", "Exit code: 2\nWall time: 1 seconds\nOutput:\nno", "Exit code: 2\nno", True),
+        ("failed", "Script error:\nboom", "Script failed\nScript error:\nboom", True),
+        ("running with cell ID 3", "...", "Script running with cell ID 3\n...", None),
+    ],
+)
+def test_codex_code_mode(read, status, body, result, error):
+    texts = (f"Script {status}\nWall time 0.3 seconds\nOutput:\n", body)
+    output = [{"type": "input_text", "text": text} for text in texts]
+    items = [
+        {"type": "custom_tool_call", "call_id": "1", "name": "exec", "input": "text(1)"},
+        {"type": "ghost_snapshot", "ghost_commit": {"id": "5f"}},
+        {"type": "custom_tool_call_output", "call_id": "1", "output": output},
+    ]
+    [run] = read(jsonl(*({"type": "response_item", "payload": item} for item in items)))
+    assert (run.steps[0].calls[0].result, run.steps[0].calls[0].error) == (result, error)
+
+
+def test_codex_refuses_an_unknown_item_that_has_content(read):
+    item = {"type": "response_item", "payload": {"type": "macro", "call_id": "1"}}
+    [error] = read(jsonl(*spell.codex([Prompt("go"), SEARCH]), item))
+    assert "unknown type 'macro'" in str(error)
+
+
 def test_atif_skips_copied_context_and_parts_sub_agents(read):
     metrics = {"prompt_tokens": 9, "completion_tokens": 1, "cached_tokens": 4}
     step = {

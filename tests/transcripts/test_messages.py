@@ -84,8 +84,9 @@ def test_an_image_has_one_digest_in_every_format():
     assert len(url) == len("[image 3fa9c1d2e4b5]")
 
 
-def test_a_screenshot_after_a_result_is_no_prompt():
+def test_a_screenshot_after_a_result_is_part_of_it():
     shot = user([{"type": "image_url", "image_url": {"url": "data:image/png;base64,QUJD"}}])
+    assert results([*exchange("a"), shot]) == [[f"none\n{read_messages([shot])[0].text}"]]
     assert len(read_messages([*exchange("a"), shot])) == 1
 
 
@@ -254,12 +255,12 @@ def test_langchain_messages_in_each_serialisation(dump):
 def test_tools_that_the_provider_runs_need_no_answer():
     search = {"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "a"}}
     events = read_messages([search, reply("Found.", type="message")])
-    assert essence(events) == [("Found.", [("web_search", {"query": "a"}, "")])]
+    assert essence(events) == [("Found.", [("web_search", {"query": "a"}, None)])]
 
 
 @pytest.mark.parametrize("messages", [[1, 2], ["hello"], "hello", [{"a": 1}], None])
 def test_a_list_without_messages_is_an_error(messages):
-    with pytest.raises(InputError, match="found no message"):
+    with pytest.raises(InputError, match=r"message 1 .* is in no known format"):
         read_messages(messages)
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
-from loopfuse._values import parsed
+from loopfuse._values import as_text, parsed
 from loopfuse.errors import InputError
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import is_nudge
@@ -64,6 +65,10 @@ class Assembler:
         self._unanswered: dict[str, tuple[Message, list[CallPart]]] = {}
         self._text_is_action = False
         for message in messages:
+            if message.problem:
+                raise InputError(f"a message cannot be read: {message.problem}")
+            if message.aside:
+                continue
             if message.role == "reply":
                 self._add_reply(message)
             for result in message.results:
@@ -101,6 +106,9 @@ class Assembler:
             if calls := self._unanswered[result.id][1]:
                 call = calls.pop(0)
                 call.result = call.result or result
+        elif result.shared and self._reply and self._reply.calls:
+            for call in self._reply.calls[:MAX_CALLS]:
+                _extend_result(call, result)
         elif reply := self._reply:
             if not reply.calls and result.id is None:
                 # Output has come for a reply without calls, so its text was the action.
@@ -115,8 +123,11 @@ class Assembler:
 
     def _add_user(self, message: Message) -> None:
         texts = [text for text in message.texts if not is_nudge(text)]
-        if message.results or self._previous.results:
-            # Screenshots and a harness's tagged notes that come with results are not prompts.
+        if message.results or self._previous.results or self._previous.fragment == "calls":
+            # Screenshots that come with results are part of them, and tagged notes are no prompts.
+            media = "\n".join(filter(_PLACEHOLDER.fullmatch, texts))
+            if media and self._reply and self._reply.calls:
+                _extend_result(self._reply.calls[:MAX_CALLS][-1], ResultPart(media))
             texts = [t for t in texts if not (_PLACEHOLDER.fullmatch(t) or is_tagged(t))]
         if not texts or (not message.results and is_nudge(message.texts[0])):
             return
@@ -127,6 +138,13 @@ class Assembler:
         else:
             self._reply, self._text_is_action = None, False
             self.messages.append(message)
+
+
+def _extend_result(call: CallPart, more: ResultPart) -> None:
+    if before := call.result:
+        texts = [as_text(part.value) for part in (before, more) if part.value is not None]
+        more = replace(before, value="\n".join(texts), error=before.error or more.error)
+    call.result = more
 
 
 def is_tagged(text: str) -> bool:

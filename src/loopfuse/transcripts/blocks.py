@@ -9,15 +9,30 @@ from loopfuse.verdict import MARK
 
 _TEXT = {"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"}
 _THOUGHT = {"thinking", "reasoning"}
-_SILENT = {"redacted_thinking", "compaction"}
+#: Blocks that hold only ciphertext or the provider's bookkeeping.
+_SILENT = {"redacted_thinking", "encrypted_content", "compaction", "fallback", "mcp_tool_listing"}
+#: Results whose substance is ciphertext, so nothing tells whether two of them are equal.
+_ENCRYPTED = {"encrypted_content", "encrypted_code_execution_result", "advisor_redacted_result"}
+#: Keys that providers fill anew in every result, whatever it says.
+_VOLATILE = {"encrypted_content", "encrypted_index", "retrieved_at"}
+#: Keys of a reply's parts that identify or sign them, and say nothing.
+_UNSAID = {*_VOLATILE, "id", "signature", "thought_signature", "thoughtSignature", "extras"}
 _CALL = {"tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call"}
 BINARY = {
     **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "image"),
     **dict.fromkeys(("audio", "input_audio", "output_audio"), "audio"),
     **dict.fromkeys(("file", "input_file", "document", "video", "blob", "uri"), "file"),
 }
-_WRAPPERS = ("source", "image_url", "input_audio", "file")
+_WRAPPERS = ("source", "image_url", "input_audio", "file", "image")
 _PAYLOADS = ("data", "base64", "file_data", "url", "uri", "file_url", "file_id", "path", "content")
+#: Bedrock's blocks have no type but their only key.
+_CONVERSE = {
+    "toolUse": "tool_use",
+    "toolResult": "tool_result",
+    "reasoningContent": "reasoning",
+    "cachePoint": "text",
+    **{kind: kind for kind in ("image", "audio", "video", "document")},
+}
 
 
 def read_content(message: Message, content: object) -> None:
@@ -26,28 +41,67 @@ def read_content(message: Message, content: object) -> None:
         if content:
             message.texts.append(content)
     elif content is not None:
-        for block in content if isinstance(content, list | tuple) else [content]:
-            _read_block(message, block)
+        blocks = content if isinstance(content, list | tuple) else [content]
+        typed = [_read_block(message, block) for block in blocks]
+        if typed and not any(typed):
+            message.problem = 'its content is neither text nor blocks with a "type"'
 
 
-def _read_block(message: Message, raw: object) -> None:
-    block = fields(raw)
-    kind = name_of(block.get("type")) or ""
+def _read_block(message: Message, raw: object) -> bool:
+    """Add a block, as opaque text if its type is unknown. False if it has no type at all."""
+    if "type" not in (block := fields(raw)) and (converted := _from_converse(block)):
+        raw = block = converted
+    kind = (name_of(block.get("type")) or "").replace("-", "_")
     if (text := _block_text(raw)) is not None:
         read_content(message, text)
     elif kind in _THOUGHT:
         message.thoughts += reasoning_texts(block)
     elif kind in _CALL:
         arguments = first(block, "input", "args", "arguments")
-        message.calls.append(new_call(block.get("name"), arguments, block.get("id")))
+        call_id = first(block, "id", "toolUseId", "toolCallId")
+        message.calls.append(new_call(first(block, "name", "toolName"), arguments, call_id))
     elif kind.endswith(("tool_result", "tool_call_response")):
-        value = result_value(first(block, "content", "response", "result", "output"))
-        call_id = name_of(first(block, "tool_use_id", "tool_call_id", "id"))
-        message.results.append(ResultPart(value, call_id, error=flag(block.get("is_error"))))
+        message.results.append(_read_result(block))
     elif kind not in _SILENT:
-        message.texts.append(as_text(raw))
-        if not kind:
-            message.problem = 'its content is neither text nor blocks with a "type"'
+        message.texts.append(opaque(raw))
+        return bool(kind)
+    return True
+
+
+def _from_converse(block: Fields) -> Fields | None:
+    if isinstance(block.get("text"), str):
+        return {**block, "type": "text"}
+    key = next(iter(block), None)
+    if len(block) != 1 or key not in _CONVERSE:
+        return None
+    body = fields(block[key])
+    body = {**body, **fields(body.get("reasoningText")), "type": _CONVERSE[key]}
+    if "source" in body:
+        body["source"] = {"data": fields(body["source"]).get("bytes", body["source"])}
+    if "content" in body:
+        body["content"] = [_from_converse(fields(part)) or part for part in items(body["content"])]
+    return body
+
+
+def _read_result(block: Fields) -> ResultPart:
+    content = first(block, "content", "response", "result", "output")
+    call_id = name_of(first(block, "tool_use_id", "tool_call_id", "toolUseId", "toolCallId", "id"))
+    inner = fields(content)  # The tools that Anthropic runs report their failures in here.
+    failed = (
+        block.get("status") == "error"
+        or (name_of(inner.get("type")) or "").endswith("_tool_result_error")
+        or ("type" in inner and inner.get("return_code") not in (None, 0))
+    )
+    return ResultPart(result_value(content), call_id, error=failed or flag(block.get("is_error")))
+
+
+def opaque(raw: object) -> str:
+    """A part that we do not know, as text that is equal only for equal content."""
+    return as_text(_without(fields(raw), _UNSAID) or raw)
+
+
+def _without(block: Fields, keys: set[str]) -> Fields:
+    return {key: value for key, value in block.items() if key not in keys and value is not None}
 
 
 def _block_text(raw: object) -> str | None:
@@ -61,13 +115,16 @@ def _block_text(raw: object) -> str | None:
         return "" if text is None else as_text(text)
     if kind in BINARY:
         source = first(block, *_WRAPPERS) or block
-        data = source if isinstance(source, str) else first(fields(source), *_PAYLOADS)
+        is_data = isinstance(source, str | bytes) or hasattr(source, "tobytes")
+        data = source if is_data else first(fields(source), *_PAYLOADS)
         return binary(BINARY[kind], block if data is None else data)
     return None
 
 
 def binary(kind: str, data: object) -> str:
     """The same placeholder for the same bytes, whether raw, in base64 or in a data URL."""
+    if hasattr(data, "tobytes"):  # A decoded image, whose text form is only its address.
+        return placeholder(kind, data.tobytes())
     text = base64.b64encode(data).decode() if isinstance(data, bytes) else as_text(data)
     return placeholder(kind, text.partition(",")[2] if text.startswith("data:") else text)
 
@@ -83,10 +140,19 @@ def new_call(name: object, arguments: object, call_id: object) -> CallPart:
 
 
 def result_value(content: Any) -> Any:
-    """A tool's output: blocks as their text, without our nudges, and other values as they are."""
+    """A tool's output: blocks as their text, without our nudges, and other values as they are.
+
+    Encrypted output is None, like any other that we have not seen.
+    """
     if content is None or isinstance(content, str):
         return content or ""
     blocks = items(content)
+    leading = blocks[:64] or [content]  # A longer list is a tool's own data.
+    if any(name_of(fields(block).get("type")) in _ENCRYPTED for block in leading):
+        return None
+    if any(map(_is_volatile, leading)):
+        blocks = [_without(fields(b), _VOLATILE) if _is_volatile(b) else b for b in blocks]
+        content = blocks or _without(fields(content), _VOLATILE)
     texts = [_block_text(block) for block in blocks]
     if blocks and all(isinstance(block, str) for block in blocks):
         return content  # A list of strings is data.
@@ -95,6 +161,11 @@ def result_value(content: Any) -> Any:
     shown = (as_text(block) if t is None else t for block, t in zip(blocks, texts, strict=True))
     # A result that starts with our mark is a blocked call, which detection needs to see.
     return "\n".join(text for n, text in enumerate(shown) if not (n and is_nudge(text)))
+
+
+def _is_volatile(raw: object) -> bool:
+    block = fields(raw)
+    return "type" in block and any(key in block for key in _VOLATILE)
 
 
 def is_nudge(text: str) -> bool:

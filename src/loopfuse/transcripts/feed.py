@@ -48,7 +48,10 @@ class Update:
 
 
 def read_messages(messages: object, *, strict: bool = False) -> list[Event]:
-    """The events of a provider's messages. One that is unreadable is skipped, unless ``strict``."""
+    """The events of a provider's messages. Raises `InputError` if one of them cannot be read.
+
+    With ``strict``, as for files, so do an unreadable timestamp and input past the limits.
+    """
     if strict:
         return assemble(parse_messages(as_list(messages)))
     history = History(messages)

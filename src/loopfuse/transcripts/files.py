@@ -1,4 +1,4 @@
-"""Read JSON values from files, folders and standard input, within the limits."""
+"""Read JSON values from files and standard input, within the limits."""
 
 import codecs
 import gzip
@@ -17,8 +17,14 @@ from loopfuse._values import too_deep
 from loopfuse.errors import InputError
 from loopfuse.transcripts import limits
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 STDIN = "-"
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+#: Zstandard data starts with a frame, or with the skippable frame that pzstd writes.
+_ZSTD_STARTS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 _SPACE = " \t\r\n"
 _NEXT = re.compile(f"[^{_SPACE}]")
 _DECODER = json.JSONDecoder(strict=False)
@@ -37,25 +43,14 @@ class Record(NamedTuple):
     problem: str | None = None
 
 
-def find_files(path: Path) -> list[Path]:
-    """The files of a folder that may be transcripts, in a fixed order."""
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and file.is_file()
-    )
-
-
 def read_records(path: str | Path) -> Iterator[Record]:
-    """The values of a JSON or JSONL file, which may be gzipped. Raises `InputError`."""
+    """The values of a JSON or JSONL file, which may be compressed. Raises `InputError`."""
     try:
         with ExitStack() as stack:
             file = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
             yield from _records(_lines(file))
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"the gzip data is cut off or damaged ({error})") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
+        raise InputError(f"the compressed data is cut off or damaged ({error})") from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}") from None
 
@@ -77,17 +72,24 @@ class _CountingReader(io.RawIOBase):
         return len(data)
 
 
+def _decompressed(file: io.BufferedReader) -> io.BufferedIOBase:
+    start = file.peek(4)[:4]  # A pipe may have fewer bytes ready.
+    if start.startswith(b"\x1f"):
+        return gzip.GzipFile(fileobj=file)
+    is_zstd = start and any(magic.startswith(start) for magic in _ZSTD_STARTS)
+    return zstd.ZstdFile(file) if is_zstd else file
+
+
 def _lines(file: IO[bytes]) -> Iterator[Line]:
     """The non-blank lines, numbered. An overlong line is cut off just past the limit."""
     counted = _CountingReader(file)
-    buffered = io.BufferedReader(counted, 1 << 16)
-    stream = gzip.GzipFile(fileobj=buffered) if buffered.peek(1)[:1] == b"\x1f" else buffered
+    stream = _decompressed(io.BufferedReader(counted, 1 << 16))
     number = expanded = 0
     continued = False
     while line := stream.readline(limits.MIB if continued else limits.MAX_BYTES + 1):
         expanded += max(len(line), 100)  # A flood of short lines takes time too.
         if expanded > max(limits.FREE_EXPANSION, counted.count * limits.MAX_EXPANSION):
-            raise InputError(f"the gzip data expands over {limits.MAX_EXPANSION} times, the limit")
+            raise InputError(f"the data expands over {limits.MAX_EXPANSION} times, the limit")
         if not continued:  # Else this is the rest of a line that was too long.
             number += 1
             text = line.removeprefix(codecs.BOM_UTF8)

@@ -7,9 +7,8 @@ from typing import Any
 import xxhash
 
 from loopfuse._values import as_text, first, items
-from loopfuse.errors import InputError
 from loopfuse.transcripts.model import Message
-from loopfuse.transcripts.parse import parse_message
+from loopfuse.transcripts.parse import require_message
 from loopfuse.verdict import MARK
 
 #: A reply that has been read: its position, its reply digest and its context digest.
@@ -17,7 +16,6 @@ Anchor = tuple[int, int, int]
 #: How many of the latest replies are remembered.
 MAX_ANCHORS = 32
 _MAX_SHIFT = 256
-_UNKNOWN = Message("other")
 _EDGE = 2048
 
 
@@ -32,25 +30,20 @@ def _abridged(value: object) -> str:
 
 
 class History:
-    """Parses the caller's list lazily. An item that is not a message reads as a system message."""
+    """Parses the caller's list lazily. An item that cannot be read raises `InputError`."""
 
     def __init__(self, messages: Any) -> None:
         self._raw = as_list(messages)
         self._parsed: dict[int, Message] = {}
         self._digests: dict[int, int | None] = {}
         self.length = len(self._raw)
-        if self.length and all(self[n] is _UNKNOWN for n in reversed(range(self.length))):
-            raise InputError(
-                "found no message: expected a list of OpenAI, Anthropic, Gemini or LangChain "
-                'messages, such as {"role": "assistant", "content": "..."}'
-            )
 
     def __getitem__(self, position: int) -> Message:
         if position not in self._parsed:
-            try:
-                self._parsed[position] = parse_message(self._raw[position]) or _UNKNOWN
-            except Exception:  # The host's objects may raise anything, and the host must go on.
-                self._parsed[position] = _UNKNOWN
+            raw = self._raw[position]
+            if position == 0 and self.length > 1 and isinstance(raw, str):
+                raw = {"role": "user", "content": raw}  # Gemini and LangChain take a bare prompt.
+            self._parsed[position] = require_message(raw, position + 1)
         return self._parsed[position]
 
     def between(self, start: int, end: int) -> list[Message]:

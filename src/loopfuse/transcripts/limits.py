@@ -17,7 +17,7 @@ LOG_FACTOR = 2
 MAX_MESSAGES = 250_000
 MAX_DEPTH = _values.MAX_DEPTH
 MAX_CALLS = 1_000
-#: Gzip may expand by this ratio, or to this size at any ratio.
+#: Compressed data may expand by this ratio, or to this size at any ratio.
 MAX_EXPANSION = 500
 FREE_EXPANSION = 256 * MIB
 #: After this many errors in a row, the rest of a file is not read.

@@ -60,6 +60,8 @@ class ResultPart:
     id: str | None = None
     name: str | None = None
     error: bool | str | None = None
+    shared: bool = False
+    """Output of all the calls of the latest reply together, which adds to what they have."""
 
 
 @dataclass(slots=True)
@@ -85,10 +87,13 @@ class Message:
     usage: Any = None
     model: str | None = None
     speaker: str | None = None
-    fragment: Literal["preamble", "content"] | None = None
-    """Set where a reply comes as several items. A preamble, such as reasoning, never ends one."""
+    fragment: Literal["preamble", "content", "calls"] | None = None
+    """Set where a reply comes as several items. A preamble, such as reasoning, never ends one.
+    "calls" marks a message that lists the calls of the plain reply before it."""
+    aside: bool = False
+    """The provider's bookkeeping, which may stand between the items of one reply."""
     problem: str | None = None
-    """What could not be read. A file is refused for it; a live agent is judged on the rest."""
+    """What could not be read, for which the message is refused."""
 
     @property
     def text(self) -> str:
@@ -96,6 +101,8 @@ class Message:
 
     def continues(self, before: "Message") -> bool:
         """Whether this message and the one before it are fragments of the same reply."""
+        if self.fragment == "calls":
+            return before.role == "reply" and not (before.calls or before.results)
         return bool(self.fragment and before.fragment) and (
             before.fragment == "preamble" or bool(self.calls or before.calls)
         )

@@ -1,17 +1,21 @@
 """Read the runs of transcript files, in a given format or the one that is detected."""
 
-from collections.abc import Callable, Iterable, Iterator
+import logging
+import os
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loopfuse._values import Fields, fields
+from loopfuse._values import Fields, fields, items, printable
 from loopfuse.errors import InputError
 from loopfuse.transcripts import limits
 from loopfuse.transcripts.assemble import assemble
-from loopfuse.transcripts.files import STDIN, Record, find_files, read_records
+from loopfuse.transcripts.copies import SeenSteps
+from loopfuse.transcripts.files import STDIN, Record, read_records
+from loopfuse.transcripts.folders import identity, list_folder
 from loopfuse.transcripts.formats import (
     atif,
     claude_code,
@@ -25,6 +29,8 @@ from loopfuse.transcripts.formats import (
 from loopfuse.transcripts.model import Run
 from loopfuse.transcripts.parse import PARSERS, parse_message, parse_messages
 
+log = logging.getLogger("loopfuse")
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Format:
@@ -36,13 +42,16 @@ class Format:
     whole_file: bool = False
 
 
+_CLAUDE_CODE = Format("claude-code", claude_code.read, whole_file=True)
+_CODEX = Format("codex", codex.read, whole_file=True)
+
 #: The formats that are not plain message lists, each with the test that detects it, if any.
 _BUILT_IN: dict[Format, Callable[[Fields], bool] | None] = {
     Format("atif", atif.read): atif.matches,
     Format("swe-agent", swe_agent.read): swe_agent.matches,
     Format("mini-swe-agent", swe_agent.read_mini): swe_agent.matches_mini,
-    Format("claude-code", claude_code.read, whole_file=True): claude_code.matches,
-    Format("codex", codex.read, whole_file=True): codex.matches,
+    _CLAUDE_CODE: claude_code.matches,
+    _CODEX: codex.matches,
     Format("spans", partial(spans.read, [openinference.read, otel.read]), True): spans.matches,
     Format("otel", partial(spans.read, [otel.read]), whole_file=True): None,
     Format("openinference", partial(spans.read, [openinference.read]), whole_file=True): None,
@@ -56,8 +65,8 @@ def read_runs(
 ) -> Iterator[Run | InputError]:
     """Stream the runs of files, folders and ``-``. An error is yielded, and the rest is read.
 
-    A run with a malformed label comes without it, after an error. With ``labels=False`` no label
-    is looked at.
+    A file that is named more than once is read once. A run with a malformed label comes without it,
+    after an error. With ``labels=False`` no label is looked at.
     """
     format = _find_format(format.lower()) if isinstance(format, str) else format
     return _read_paths([paths] if isinstance(paths, str | Path) else paths, format, labels)
@@ -80,17 +89,76 @@ def _find_format(name: str) -> str | Format:
 def _read_paths(
     paths: Iterable[str | Path], format: str | Format | None, labels: bool
 ) -> Iterator[Run | InputError]:
+    done: set[Hashable] = set()
+    seen = SeenSteps()
+
+    def read(file: Path, *, in_folder: bool) -> Generator[Run | InputError, None, bool]:
+        """Returns False for a file of a folder that turns out to be no transcript."""
+        key = STDIN if str(file) == STDIN else identity(file)
+        if key in done:
+            return True
+        for number, item in enumerate(_FileReader(file, format, labels, seen).runs()):
+            may_be_stray = in_folder and not number and isinstance(item, InputError)
+            if may_be_stray and not _is_custom(format) and _is_other_json(file):
+                return False
+            yield item
+        done.add(key)
+        return True
+
     for path in map(Path, paths):
-        is_folder = str(path) != STDIN and path.is_dir()
-        files = find_files(path) if is_folder else [path]
-        if not files:
-            yield InputError(f"{path}: holds no .json, .jsonl, .ndjson or .traj file")
-        for file in files:
-            yield from _FileReader(file, format, labels).runs()
+        if str(path) == STDIN or not os.path.isdir(path):
+            yield from read(path, in_folder=False)
+            continue
+        listing = list_folder(path)
+        yield from listing.errors
+        strays = []
+        for file in listing.files:
+            if not (yield from read(file, in_folder=True)):
+                strays.append(file)
+        _warn(path, "hold no transcript", strays)
+        _warn(path, "are hidden, or not named like a transcript", listing.left_out)
+        if len(strays) == len(listing.files) and not listing.errors:
+            yield InputError(f"{path}: holds no .json, .jsonl, .ndjson or .traj transcript")
+
+
+def _is_custom(format: str | Format | None) -> bool:
+    return isinstance(format, Format) and format not in _BUILT_IN
+
+
+def _is_other_json(file: Path) -> bool:
+    """Whether a file is valid JSON with no trace of a transcript, not even a damaged one."""
+    try:
+        return not any(r.problem or _resembles_transcript(r.value) for r in read_records(file))
+    except InputError:
+        return False
+
+
+def _resembles_transcript(value: object, depth: int = 4) -> bool:
+    source = fields(value)
+    if (
+        any(matches and matches(source) for matches in _BUILT_IN.values())
+        or not isinstance(source.get("messages", {}), dict)
+        or ("role" in source and "content" in source)
+        or "tool_calls" in source
+        or ((message := parse_message(source)) is not None and message.role != "other")
+    ):
+        return True
+    members = items(value)[:3] or source.values()
+    return depth > 0 and any(_resembles_transcript(member, depth - 1) for member in members)
+
+
+def _warn(folder: Path, reason: str, paths: list[Path]) -> None:
+    if paths:
+        names = ", ".join(path.relative_to(folder).as_posix() for path in paths[:5])
+        more = f" and {len(paths) - 5:,} more" * (len(paths) > 5)
+        log.warning("%s", printable(f"{folder}: left out files that {reason}: {names}{more}"))
 
 
 class _FileReader:
-    def __init__(self, path: Path, format: str | Format | None, labels: bool) -> None:
+    def __init__(
+        self, path: Path, format: str | Format | None, labels: bool, seen: SeenSteps
+    ) -> None:
+        self._seen = seen
         self._path = STDIN if str(path) == STDIN else path
         with suppress(ValueError, OSError):  # So that ids do not depend on how a path is spelt.
             path = path.relative_to(Path.cwd())
@@ -150,10 +218,10 @@ class _FileReader:
         elif not format.whole_file:
             yield from self._read_runs(format, source, place)
         else:
-            log = self._logs.setdefault(format, (record.line, []))[1]
-            log.append(source)
+            records = self._logs.setdefault(format, (record.line, []))[1]
+            records.append(source)
             self._log_weight += record.weight
-            limits.check_log(log, self._log_weight)
+            limits.check_log(records, self._log_weight)
 
     def _detect(self, source: Fields) -> Format | None:
         """The format of an object, or None for what may be one of a log's bookkeeping lines."""
@@ -166,8 +234,7 @@ class _FileReader:
 
     def _is_message(self, value: object) -> bool:
         source = fields(value)
-        is_users_format = self._format and self._format not in _BUILT_IN
-        if is_users_format or "messages" in source or "message" in source:
+        if _is_custom(self._format) or "messages" in source or "message" in source:
             return False
         return "role" in source or parse_message(source, self._parser) is not None
 
@@ -183,6 +250,11 @@ class _FileReader:
         found = 0
         try:
             for found, run in enumerate((run for run in format.read(source) if run.steps), 1):
+                if format in (_CLAUDE_CODE, _CODEX):
+                    sessions = codex.lineage(items(source)) if format is _CODEX else []
+                    run = self._seen.without_copies(run, sessions)
+                    if not run.steps:
+                        continue
                 default_id = place if found == 1 else f"{place}/{found}"
                 unlabelled = labelled.with_metadata(run, about, default_id)
                 try:

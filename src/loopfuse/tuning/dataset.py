@@ -51,9 +51,10 @@ class Dataset:
 def load(inputs: Inputs, labels: str | Path | None, format: str | Format | None) -> Dataset:
     """Read everything, or raise: figures on part of the data would pass for the whole."""
     sheet = None if labels is None else read_labels(labels)
-    runs: list[Run] = []
-    for item in [inputs] if isinstance(inputs, str | Path) else inputs:
-        runs += [item] if isinstance(item, Run) else or_raise(read_runs([item], format=format))
+    given = [inputs] if isinstance(inputs, str | Path) else list(inputs)
+    runs = [item for item in given if isinstance(item, Run)]
+    # The paths are read together, so that what several of them hold counts once.
+    runs += or_raise(read_runs([p for p in given if not isinstance(p, Run)], format=format))
     if not runs:
         raise InputError("there are no runs")
     cells = [id_cell(run.id) for run in runs]

@@ -1,16 +1,22 @@
 """Gemini contents: parts, in camel or snake case, whose calls may have no ids."""
 
 from loopfuse._values import Fields, as_text, fields, first, items, name_of
-from loopfuse.transcripts.blocks import binary, new_call, read_content
+from loopfuse.transcripts.blocks import binary, new_call, opaque, read_content
+from loopfuse.transcripts.media import kind_of_type
 from loopfuse.transcripts.model import Message, ResultPart, new_message
+
+#: A part with no other keys than these says nothing.
+_METADATA = {"text", "thought", "thoughtSignature", "thought_signature", "part_metadata"}
+_FAILED = ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
 
 
 def read(source: Fields) -> Message | None:
     candidates = items(source.get("candidates"))
     content = fields(fields(candidates[0]).get("content")) if candidates else source
-    if not candidates and ("parts" not in content or "kind" in content):
+    is_response = "candidates" in source  # It has none if the prompt was blocked.
+    if not is_response and ("parts" not in content or "kind" in content):
         return None
-    message = new_message("model" if candidates else content.get("role") or "user")
+    message = new_message("model" if is_response else content.get("role") or "user")
     if message is None:
         return None
     parts = content.get("parts")
@@ -24,29 +30,36 @@ def read(source: Fields) -> Message | None:
 
 def _read_part(message: Message, raw: object) -> None:
     part = fields(raw)
-    if made := fields(first(part, "functionCall", "function_call")):
-        message.calls.append(new_call(made.get("name"), made.get("args"), made.get("id")))
-    elif answer := fields(first(part, "functionResponse", "function_response")):
+    if made := fields(first(part, "functionCall", "function_call", "toolCall", "tool_call")):
+        name = first(made, "name", "toolName", "tool_name", "toolType", "tool_type")
+        message.calls.append(
+            new_call(getattr(name, "value", name), made.get("args"), made.get("id"))
+        )
+    elif answer := fields(
+        first(part, "functionResponse", "function_response", "toolResponse", "tool_response")
+    ):
         message.results.append(_read_result(answer))
     elif code := fields(first(part, "executableCode", "executable_code")):
         message.calls.append(new_call("code_execution", {"code": code.get("code")}, None))
     elif ran := fields(first(part, "codeExecutionResult", "code_execution_result")):
-        message.results.append(ResultPart(ran.get("output") or "", name="code_execution"))
+        failed = ran.get("outcome") in _FAILED or None
+        message.results.append(ResultPart(ran.get("output") or "", None, "code_execution", failed))
     elif media := _media(part):
         message.texts.append(media)
     elif not part or "type" in part:  # Bare text, or the typed parts of OpenTelemetry.
         read_content(message, raw)
     elif text := part.get("text"):
         (message.thoughts if part.get("thought") else message.texts).append(as_text(text))
+    elif any(value is not None for key, value in part.items() if key not in _METADATA):
+        message.texts.append(opaque(raw))
 
 
 def _media(part: Fields) -> str | None:
     blob = fields(first(part, "inlineData", "inline_data", "fileData", "file_data"))
     if not blob:
         return None
-    kind = as_text(first(blob, "mimeType", "mime_type")).partition("/")[0]
-    data = first(blob, "data", "fileUri", "file_uri")
-    return binary(kind if kind in ("image", "audio") else "file", data)
+    kind = kind_of_type(as_text(first(blob, "mimeType", "mime_type")))
+    return binary(kind, first(blob, "data", "fileUri", "file_uri"))
 
 
 def _read_result(answer: Fields) -> ResultPart:

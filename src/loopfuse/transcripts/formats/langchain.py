@@ -2,7 +2,7 @@
 
 from loopfuse._values import Fields, fields, first, items, name_of
 from loopfuse.transcripts.formats import chat
-from loopfuse.transcripts.model import Message
+from loopfuse.transcripts.model import Message, new_message
 from loopfuse.transcripts.usage import served_by
 
 _TYPES = {"human", "ai", "tool", "function", "system", "chat", "remove"}
@@ -29,7 +29,7 @@ def read(source: Fields) -> Message | None:
         {
             **extra,
             **body,
-            "role": body.get("role") if kind == "chat" else kind,
+            **(_participant(body) if kind == "chat" else {"role": kind}),
             "content": _without_calls(body.get("content")) if calls else body.get("content"),
             "tool_calls": calls or extra.get("tool_calls"),
             "usage": _usage(body, metadata),
@@ -44,6 +44,12 @@ def _usage(body: Fields, metadata: Fields) -> object:
         return {"usage_metadata": body.get("usage_metadata"), "response_metadata": metadata}
     provider = name_of(metadata.get("model_provider"))
     return served_by(None, provider) if provider else None
+
+
+def _participant(body: Fields) -> Fields:
+    """A ``ChatMessage`` may have any role. One that is not standard names who is speaking."""
+    role = body.get("role")
+    return {"role": role} if new_message(role) else {"role": "user", "name": role}
 
 
 def _without_calls(content: object) -> object:
