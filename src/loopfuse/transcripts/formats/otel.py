@@ -10,7 +10,7 @@ from loopfuse.transcripts.parse import parse_messages
 _CHATS = ("chat", "generate_content", "text_completion", "call_llm")
 
 
-def read(span: Fields) -> ModelRequest | CallPart | None:
+def read(span: Fields, is_full: bool) -> ModelRequest | CallPart | None:
     operation = span.get("gen_ai.operation.name")
     if operation == "execute_tool":
         arguments = first(span, "gen_ai.tool.call.arguments", "gen_ai.tool.args")
@@ -31,7 +31,9 @@ def read(span: Fields) -> ModelRequest | CallPart | None:
     outputs = _messages(span, "gen_ai.output.messages")[:1] or _plain_output(span)
     model = first(span, "gen_ai.response.model", "gen_ai.request.model")
     reply = merged_reply(outputs, usage, model, span.get("gen_ai.response.id"))
-    return ModelRequest(_messages(span, "gen_ai.input.messages"), reply if outputs else None)
+    is_cut = is_full and "gen_ai.input.messages" not in span
+    inputs = None if is_cut else _messages(span, "gen_ai.input.messages")
+    return ModelRequest(inputs, reply if outputs else None)
 
 
 def _messages(span: Fields, key: str) -> list[Message]:
