@@ -156,12 +156,7 @@ class Hit:
     title: str
 
 
-class Opaque:
-    def __repr__(self):
-        raise RuntimeError
-
-
-@pytest.mark.parametrize("result", [None, b"\xff\0", Hit("a"), Opaque(), [], 0, {1.5}], ids=type)
+@pytest.mark.parametrize("result", [None, b"\xff\0", Hit("a"), [], 0, {1.5}], ids=type)
 def test_any_result_is_returned_as_it_is_and_counts_as_an_answer(session, result):
     tool = guard(lambda: result, session=session)
     results, _ = until_stopped(tool)

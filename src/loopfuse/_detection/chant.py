@@ -4,6 +4,7 @@ import re
 import string
 
 from loopfuse._detection.text import encode, excerpt
+from loopfuse._values.credentials import masked
 
 # (bytes of prose, repeats): the shorter the stretch, the more often it must repeat itself.
 _SCALES = ((320, 16), (800, 10), (2400, 8), (8000, 6))
@@ -104,4 +105,7 @@ class ChantWatch:
         too_soon = 0 < period < _PROBE and len(stretch) == _SCALES[0][0]
         if distinct * repeats <= len(stretch) and not too_soon:
             self.repeats = len(stretch) // distinct
-            self.phrase = excerpt(stretch[-max(distinct, 24) :].decode("utf-8", "ignore"), 120)
+            text = stretch.decode("utf-8", "ignore")
+            length = len(stretch[-max(distinct, 24) :].decode("utf-8", "ignore"))
+            # The stretch may end inside a credential, so take the phrase from one period before.
+            self.phrase = excerpt(masked(text, len(text) - 2 * length, len(text) - length), 120)

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import filterfalse, repeat
+from itertools import chain, filterfalse, repeat
 from operator import attrgetter
 from typing import NamedTuple
 from zlib import crc32
@@ -14,19 +14,20 @@ import numpy as np
 from loopfuse._detection import cues, shingles, wait_cues
 from loopfuse._detection.masks import labels_request, mask, mask_receipt
 from loopfuse._detection.shingles import Shingles
-from loopfuse._detection.text import MAX_CHARS, bounded, digest, excerpt, split
-from loopfuse._values import canonical, parsed
+from loopfuse._detection.text import MAX_CHARS, bounded, digest, shorten, split
+from loopfuse._values import clean_name
+from loopfuse._values.calls import arguments_of, outcome_of
+from loopfuse._values.nudges import without_nudge
+from loopfuse._values.placeholders import is_unknown
+from loopfuse._values.reader import Reader
 from loopfuse.step import ToolCall
-from loopfuse.verdict import MARK
 
 #: Calls of one step that are read; a step with more is judged on these.
 MAX_CALLS = 256
-_MOST_ARGUMENTS = 100
 EXCERPT = 160
-_LONGEST_NUDGE = 1500
 _ORDER = attrgetter("call.loose", "call.result")
-_FLAGS = attrgetter("failed", "empty", "sleeps", "changes", "blocked", "unanswered")
-_NO_FLAGS = (0,) * 6
+_FLAGS = attrgetter("failed", "empty", "sleeps", "changes", "blocked", "unanswered", "unknown")
+_NO_FLAGS = (0,) * 7
 _SIZES = struct.Struct(f"{shingles.CHANNELS}H")
 
 
@@ -88,9 +89,9 @@ class Fingerprint(msgspec.Struct, array_like=True, gc=False):
             gist=step.gist,
             shingles=step.shingles.tobytes(),
             sizes=step.packed_sizes,
-            tried=excerpt(step.arguments, EXCERPT),
-            said=excerpt(step.text, EXCERPT if calls else 3 * EXCERPT),
-            got=calls[0].got if len(calls) == 1 else excerpt(step.result, EXCERPT),
+            tried=shorten(step.arguments, EXCERPT),
+            said=shorten(step.text, EXCERPT if calls else 3 * EXCERPT),
+            got=calls[0].got if len(calls) == 1 else shorten(step.result, EXCERPT),
             failed=step.failed,
             empty=step.empty,
             sleeps=step.sleeps,
@@ -131,41 +132,29 @@ class ParsedStep:
     """A call is named for changing something, not for looking."""
     unanswered: bool
     """No call has a result."""
+    unknown: bool
+    """Part of the step could not be read, so it may have been anything."""
 
     @property
     def packed_sizes(self) -> bytes:
         return _SIZES.pack(*self.sizes)
 
 
-def arguments_of(call: ToolCall) -> list[tuple[str, str]]:
-    """Each argument's name and text, in an order that ignores the order of keys."""
-    given = call.arguments
-    if isinstance(given, str) and given.startswith("{"):  # As OpenAI's replies hold them.
-        given = parsed(given)
-    if isinstance(given, dict) and len(given) <= _MOST_ARGUMENTS:
-        return sorted([(canonical(key), canonical(value)) for key, value in given.items()])
-    return [] if given is None else [("", canonical(given))]
-
-
-def action_of(call: ToolCall, limit: int = MAX_CHARS) -> tuple[int, int, str]:
+def action_of(call: ToolCall) -> tuple[int, int, str]:
     """A call's exact and loose hash, and the text of its arguments."""
-    parts = arguments_of(call)
-    exact = loose = _digest_of(call.name, parts)
+    return _action(call.name, arguments_of(call, Reader()), MAX_CHARS)
+
+
+def _action(tool: str, parts: list[tuple[str, str]], limit: int) -> tuple[int, int, str]:
+    exact = loose = _digest_of(tool, parts)
     kept = [part for part in parts if not labels_request(*part)]
     if 0 < len(kept) < len(parts):
-        loose = _digest_of(call.name, kept)
-    return exact, loose, bounded(" ".join([text for _, text in parts]), limit)
+        loose = _digest_of(tool, kept)
+    return exact, loose, bounded("\n".join([text for _, text in parts]), limit)
 
 
 def _digest_of(tool: str, arguments: list[tuple[str, str]]) -> int:
     return digest("\0".join([tool, *map("\1".join, arguments)]))
-
-
-def _result_of(call: ToolCall) -> str | None:
-    result = None if call.result is None else canonical(call.result)
-    if isinstance(call.error, str) and call.error:
-        return f"{call.error}\n{result or ''}"
-    return "" if call.error and result is None else result
 
 
 class _ParsedCall(NamedTuple):
@@ -177,28 +166,33 @@ class _ParsedCall(NamedTuple):
     changes: bool
     blocked: bool
     unanswered: bool
+    unknown: bool
     call: Call
 
 
-def _parse_call(call: ToolCall, limit: int, window: Sequence[Fingerprint]) -> _ParsedCall:
-    exact, loose, arguments = action_of(call, limit)
-    given = _result_of(call)
-    answer, known = (given or "").strip(), None
-    # A loopfuse message is not part of the result, whether it replaces the result or follows it.
-    if answer.startswith(MARK):
+def _parse_call(
+    call: ToolCall, limit: int, window: Sequence[Fingerprint], reader: Reader
+) -> _ParsedCall:
+    parts, given = arguments_of(call, reader), outcome_of(call, reader)
+    exact, loose, arguments = _action(call.name, parts, limit)
+    unknown = is_unknown(given or "") or any(map(is_unknown, chain(*parts)))
+    answer, known = without_nudge(given or "").strip(), None
+    if not answer and given and not given[0].isspace():  # Our message stands in place of a result.
         uses = [use for each in window for use in each.calls if use.loose == loose]
         if len(uses) > 1 and uses[-1].result == uses[-2].result:
-            answer, known = "", uses[-1]  # Refused because its result is known.
-    elif (ours := answer.find(MARK, max(len(answer) - _LONGEST_NUDGE, 0))) > 0:
-        answer = answer[:ours].rstrip()
+            known = uses[-1]  # Refused because its result is known.
+        else:
+            answer = given.strip()
     whole = bounded(answer, limit)
     changes, creates = cues.effect(call.name, arguments)
     result = mask_receipt(mask(whole)) if creates else mask(whole)
     if not changes and len(whole) - len(result) > 6 and len(split(result[:80])) < 3:
         result = whole  # The result is only an id or a time, so that must not be masked.
-    failed, empty = cues.outcome(result, arguments)
+    failed, empty = (False, False) if unknown else cues.outcome(result, arguments)
+    if unknown:  # It must equal no earlier result.
+        result = f"{result} step{window[-1].number if window else 0}"
     reduced = known or Call(
-        excerpt(call.name, EXCERPT), exact, loose, digest(result), excerpt(whole, EXCERPT)
+        clean_name(call.name), exact, loose, digest(result), shorten(whole, EXCERPT)
     )
     return _ParsedCall(
         arguments,
@@ -209,17 +203,21 @@ def _parse_call(call: ToolCall, limit: int, window: Sequence[Fingerprint]) -> _P
         changes=changes,
         blocked=known is not None,
         unanswered=given is None,
+        unknown=unknown,
         call=reduced,
     )
 
 
 def parse(text: str, calls: Sequence[ToolCall], window: Sequence[Fingerprint]) -> ParsedStep:
     limit = MAX_CHARS // min(len(calls) or 1, MAX_CALLS)
-    rows = sorted(map(_parse_call, calls[:MAX_CALLS], repeat(limit), repeat(window)), key=_ORDER)
-    text = bounded(text.partition(MARK)[0])
+    reader = Reader()
+    reply = reader.text(text)
+    shared = repeat(limit), repeat(window), repeat(reader)
+    rows = sorted(map(_parse_call, calls[:MAX_CALLS], *shared), key=_ORDER)
+    text = reply and bounded(without_nudge(reply))
     arguments = " ".join([row.arguments for row in rows])
     result = "\n".join([row.result for row in rows])
-    failed, empty, sleeps, changes, blocked, unanswered = map(
+    failed, empty, sleeps, changes, blocked, unanswered, unknown = map(
         sum, zip(_NO_FLAGS, *map(_FLAGS, rows), strict=True)
     )
     if calls:
@@ -243,6 +241,7 @@ def parse(text: str, calls: Sequence[ToolCall], window: Sequence[Fingerprint]) -
         blocked=0 < blocked == len(rows),
         changes=changes > 0,
         unanswered=0 < unanswered == len(rows),
+        unknown=unknown > 0 or is_unknown(reply),
     )
 
 

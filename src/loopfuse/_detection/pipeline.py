@@ -59,7 +59,10 @@ class Pipeline:
         limit = rules.repeat_limit(measured.step, self._tools) if self._tools else None
         # An exempt step is no evidence, but it is remembered: it may be progress between repeats.
         exempt = bool(step.calls) and not calls
-        excused = exempt or self._waits(state, measured, calls, limit) or _asked(state, measured)
+        excused = exempt or parsed.unknown
+        excused = excused or self._waits(state, measured, calls, limit) or _asked(state, measured)
+        if parsed.unknown and not exempt:
+            measured.chance = 0.0  # It may have been progress, so it drains the evidence.
         if not excused:
             measured.add(rules.exact_repeats(measured, limit))
             if parsed.blocked:

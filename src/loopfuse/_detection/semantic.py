@@ -11,7 +11,7 @@ from loopfuse._detection.probes import Probes
 from loopfuse._detection.repeats import Repeats
 from loopfuse._detection.scorer import Raises
 from loopfuse._detection.state import DetectionState
-from loopfuse._detection.text import digest, excerpt
+from loopfuse._detection.text import digest, shorten
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.embedding.index import RollingIndex, Vector
 
@@ -175,7 +175,7 @@ class StepEmbedder:
             return self._index.vector(key)
         if not text or self._tokens <= _TOKENS_PER_TEXT:
             return None
-        ids = _ends(self._encoder.tokenize(excerpt(text, most * _CHARS_PER_TOKEN)), most)
+        ids = _ends(self._encoder.tokenize(shorten(text, most * _CHARS_PER_TOKEN)), most)
         if not ids or len(ids) + _TOKENS_PER_TEXT > self._tokens:
             return None
         self._tokens -= len(ids) + _TOKENS_PER_TEXT

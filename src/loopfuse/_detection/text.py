@@ -5,6 +5,9 @@ import string
 
 import xxhash
 
+from loopfuse._values.credentials import masked
+from loopfuse._values.placeholders import without_digests
+
 #: Characters of one step's replies, arguments or results that are read word by word.
 MAX_CHARS = 24_000
 
@@ -29,11 +32,16 @@ def digest(text: str) -> int:
 
 
 def bounded(text: str, limit: int = MAX_CHARS) -> str:
-    """Keep both ends of a long text, and a digest of the rest so that a change there shows."""
+    """Keep both ends of a long text, and a digest of the rest so that a change there shows.
+
+    Credentials become placeholders, which differ as the credentials do.
+    """
     if len(text) > limit:
         middle = encode(text[limit // 2 : -limit // 2])
         cut = f"cut{xxhash.xxh32_intdigest(middle) % 10**7}x"  # Too short to be masked as an id.
-        text = f"{text[: limit // 2]} {cut} {text[-limit // 2 :]}"
+        text = f"{masked(text, 0, limit // 2)} {cut} {masked(text, len(text) + -limit // 2)}"
+    else:
+        text = masked(text)
     if "\\u" in text:  # JSON as most serialisers write Korean, Japanese and Chinese
         text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
     return text
@@ -54,7 +62,17 @@ def _pairs(match: re.Match[str]) -> str:
 
 
 def excerpt(text: str, limit: int) -> str:
-    """One line of at most about ``limit`` characters, from the start and the end."""
+    """One line of at most about ``limit`` characters, from both ends, without credentials."""
+    if len(text) > 4 * limit:
+        return shorten(
+            f"{masked(text, 0, 2 * limit)} … {masked(text, len(text) - 2 * limit)}", limit
+        )
+    return shorten(masked(text), limit)
+
+
+def shorten(text: str, limit: int) -> str:
+    """``excerpt``, for text that has been through ``bounded``."""
+    text = without_digests(text)
     if len(text) > 4 * limit:
         text = f"{text[: 2 * limit]} … {text[-2 * limit :]}"
     text = " ".join(text.split())

@@ -4,7 +4,7 @@ from loopfuse._detection import asked, shingles
 from loopfuse._detection.masks import mask
 from loopfuse._detection.state import DetectionState
 from loopfuse._detection.text import bounded, digest, excerpt, split
-from loopfuse.verdict import MARK
+from loopfuse._values.nudges import is_nudge
 
 #: How many user messages are remembered, in order to recognise a repeated one.
 REMEMBERED = 8
@@ -31,7 +31,7 @@ def is_human(state: DetectionState, text: str, time: float | None, speaker: str 
         running.heard.append(key)
         del running.heard[1:-REMEMBERED]
     text = text.strip()
-    if not text or text.startswith(MARK):
+    if not text or is_nudge(text):
         return False
     if running.among_agents and speaker and speaker.lower() not in _PEOPLE:
         return False

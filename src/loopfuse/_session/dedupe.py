@@ -9,7 +9,8 @@ from zlib import crc32
 
 from loopfuse._detection.text import digest, encode
 from loopfuse._session.state import DedupeState
-from loopfuse._values import canonical, clean_name
+from loopfuse._values import clean_name
+from loopfuse._values.reader import Reader
 from loopfuse.step import Step, ToolCall
 
 OBSERVE, FEED, RECORD = 1, 2, 4
@@ -20,6 +21,9 @@ _REMEMBERED = 128
 # An entry is one byte of sources and two digests of four bytes. These are the digests' offsets.
 _CONTENT, _ID, _ENTRY_SIZE = 1, 5, 9
 _MOST_TOOLS = 256
+#: What is read of one call for its key. The limit is for each call, so that the key is the same
+#: whether the call is reported alone or in a step.
+_KEY_VALUES, _KEY_CHARS = 1000, 100_000
 #: After this many calls whose step never came, ``record`` counts them itself again.
 _MOST_DEFERRED = 64
 
@@ -32,10 +36,9 @@ def redelivered(state: DedupeState, step: Step) -> int | None:
 
     Hosts may number their steps afresh in each turn, so the content must be the same too.
     """
-    calls = [(call.name, call.arguments, call.result) for call in step.calls]
-    key = digest(canonical([step.id, step.text, step.usage and step.usage.tokens, calls])).to_bytes(
-        8
-    )
+    calls = [[call.name, call.arguments, call.result] for call in step.calls]
+    content = Reader().text([step.id, step.text, step.usage and step.usage.tokens, calls])
+    key = digest(content).to_bytes(8)
     at = state.step_ids.find(key)
     if at >= 0:
         return (len(state.step_ids) - at) // 8 - 1
@@ -46,13 +49,17 @@ def redelivered(state: DedupeState, step: Step) -> int | None:
 
 def key_of(call: ToolCall) -> Key:
     name = crc32(encode(call.name))
-    content = crc32(encode(canonical(call.arguments)), name)
+    content = _checksum(call.arguments, name)
     return content, crc32(encode(call.id), name) if call.id else 0
+
+
+def _checksum(value: object, seed: int) -> int:
+    return crc32(encode(Reader(_KEY_VALUES, _KEY_CHARS).text(value)), seed)
 
 
 def keys_of(step: Step) -> list[Key]:
     """One key for each call, or one for the reply if it made none."""
-    return [key_of(call) for call in step.calls] or [(crc32(encode(step.text), 1), 0)]
+    return [key_of(call) for call in step.calls] or [(_checksum(step.text, 1), 0)]
 
 
 def usage_key(keys: list[Key]) -> Key:

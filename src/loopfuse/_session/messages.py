@@ -86,4 +86,6 @@ class Messages:
 
 
 def _marked(text: str) -> str:
+    """One line that starts with the marker, which is how our messages are recognised."""
+    text = " ".join(text.splitlines())
     return text if text.startswith(MARK) else f"{MARK} {text}"

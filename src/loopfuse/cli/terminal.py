@@ -15,6 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from loopfuse._values import printable
+from loopfuse._values.credentials import redacted
 
 T = TypeVar("T")
 
@@ -29,15 +30,15 @@ errors = _Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Untrusted text on one line, with no escape sequence or change of direction left in it."""
-    return Text(printable(str(text)), style)
+    """Untrusted text on one line, with no credential, escape sequence or change of direction."""
+    return Text(printable(redacted(str(text))), style)
 
 
 class MiddleEllipsis:
     """A table cell of untrusted text. It is shortened in the middle, as ids differ at the end."""
 
     def __init__(self, text: str) -> None:
-        self._text = printable(text)
+        self._text = printable(redacted(text))
 
     def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
         return Measurement(1, cell_len(self._text))

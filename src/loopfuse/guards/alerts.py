@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from loopfuse._detection.fingerprint import arguments_of
 from loopfuse._detection.text import excerpt
 from loopfuse._locks import ForkSafeLock
 from loopfuse._session.events import SessionEvent
-from loopfuse._values import as_text
+from loopfuse._values.calls import arguments_of, outcome_of
+from loopfuse._values.credentials import redacted
+from loopfuse._values.reader import Reader, map_text
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.guards.background import EXIT_SECONDS, BackgroundQueue
@@ -137,13 +138,13 @@ class Alerts:
         alert = Alert(
             what,
             _severity(usage.known_cost),
-            reason,
+            redacted(reason),
             usage.tokens,
             usage.known_cost,
             usage.unpriced_tokens,
             event.session_id,
             event.client,
-            event.metadata,
+            map_text(Reader().plain(event.metadata), redacted),
             kind,
             event.verdict.step,
             event.verdict.enforced,
@@ -177,8 +178,9 @@ def _severity(cost: float) -> Severity:
 
 
 def _excerpt(step: Step) -> str:
-    parts = [step.text]
+    reader = Reader()
+    parts: list[str | None] = [step.text]
     for call in step.calls[:3]:
-        outcome = [as_text(part) for part in (call.result, call.error or None) if part is not None]
-        parts += [call.name, *(f"{name}: {text}" for name, text in arguments_of(call)), *outcome]
+        arguments = [f"{name}: {text}" for name, text in arguments_of(call, reader)]
+        parts += [call.name, *arguments, outcome_of(call, reader)]
     return " | ".join(excerpt(part, 100) for part in parts if part)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopfuse._locks import ForkSafeLock
+from loopfuse._values.nudges import without_nudge
+from loopfuse._values.placeholders import unreadable
 from loopfuse.session import Session
 from loopfuse.step import ToolCall
 from loopfuse.verdict import MARK, Action, LoopDetected, Verdict
@@ -135,7 +137,7 @@ class GuardedCall:
 def _recordable(result: object) -> object:
     """A result as a session takes it, where ``None`` means that none has come."""
     if isinstance(result, Iterator | AsyncIterator | Awaitable):
-        return None  # Reading it would take it from the caller.
+        return unreadable(result)  # Reading it would take it from the caller.
     return "None" if result is None else result
 
 
@@ -144,6 +146,6 @@ def _add_to_error(error: Exception, nudge: str) -> None:
     if len(error.args) == 1 and type(error).__str__ is Exception.__str__:
         text = error.args[0]
         if isinstance(text, str):
-            error.args = (f"{text.partition(MARK)[0].rstrip()}\n\n{nudge}",)
+            error.args = (f"{without_nudge(text).rstrip()}\n\n{nudge}",)
             return
     error.add_note(nudge)

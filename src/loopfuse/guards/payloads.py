@@ -9,6 +9,8 @@ from dataclasses import asdict
 from typing import Any
 
 from loopfuse._values import json_safe, printable
+from loopfuse._values.credentials import redacted
+from loopfuse._values.reader import map_text
 from loopfuse.guards.alerts import Alert
 
 #: Slack allows 3,000 characters in a section, and Discord 4,096 in a description.
@@ -32,7 +34,7 @@ def _discord(alert: Alert) -> dict[str, Any]:
 
 
 def _plain(alert: Alert) -> Any:
-    return json_safe(asdict(alert))
+    return map_text(json_safe(asdict(alert)), redacted)
 
 
 PAYLOADS: dict[str, Callable[[Alert], Any]] = {"slack": _slack, "discord": _discord, "json": _plain}
@@ -59,7 +61,9 @@ def _details(alert: Alert) -> str:
         *alert.metadata.items(),
     ]
     lines = [alert.reason, *(f"{name}: {value}" for name, value in rows if value is not None)]
-    return _clip("\n".join(printable(_clip(line, 500)) for line in lines), _MOST_CHARACTERS)
+    return _clip(
+        "\n".join(printable(_clip(redacted(line), 500)) for line in lines), _MOST_CHARACTERS
+    )
 
 
 def _clip(text: str, limit: int) -> str:

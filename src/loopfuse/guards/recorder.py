@@ -13,12 +13,15 @@ from loopfuse._detection.turns import REMEMBERED, key_of
 from loopfuse._locks import ForkSafeLock
 from loopfuse._session.events import SessionEvent
 from loopfuse._session.spending import as_usage, summed
-from loopfuse._values import json_safe
+from loopfuse._values.calls import plain_call
+from loopfuse._values.credentials import masked
+from loopfuse._values.nudges import is_nudge
+from loopfuse._values.placeholders import with_keyed_digests
+from loopfuse._values.reader import Reader, canonical, map_text
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.step import Spending, Step
 from loopfuse.transcripts import Event, Prompt, to_messages
-from loopfuse.verdict import MARK
 
 #: A longer run goes on in a new file, so that each stays within what the reader takes.
 MOST_BYTES = 32 << 20
@@ -42,7 +45,8 @@ class Recorder:
     """Write each session to a file of its own in ``folder``, which only the owner can read.
 
     A step is written before its verdict is returned, and the file is whole after each one.
-    ``redact`` gets each piece of text, and returns what may be written in its place.
+    Credentials and hidden fields are masked. ``redact`` then gets each piece of text, and returns
+    what may be written in its place.
     """
 
     def __init__(
@@ -56,6 +60,7 @@ class Recorder:
         if not os.access(self._folder, os.W_OK):
             raise ConfigError(f"{folder}: cannot be written to")
         self._redact = redact
+        self._digest_key = os.urandom(32)
         self._config = detector.config
         self._notes_key = object()
         self._guard = ForkSafeLock()
@@ -68,7 +73,7 @@ class Recorder:
     def _on_event(self, event: SessionEvent) -> None:
         # The user's hook runs outside the lock. If it raises, nothing is written.
         step = event.step and self._redacted_step(event.step)
-        text = event.text and bounded(self._redacted(event.text))
+        text = event.text and bounded(self._redacted(Reader().text(event.text)))
         name = self._redacted(event.session_id)
         with self._guard.lock:
             run = event.notes.setdefault(self._notes_key, _Recording())
@@ -87,7 +92,7 @@ class Recorder:
 
     def _start_turn(self, run: _Recording, text: str | None, at: float | None) -> None:
         """Note the goal. If a replay could not infer this turn, go on in a new file."""
-        key = key_of(text) if text and text.strip() and not text.lstrip().startswith(MARK) else None
+        key = key_of(text) if text and text.strip() and not is_nudge(text) else None
         if key is None or key in run.prompt_keys or not self._config.infer_turns:
             run.path = None
         if text and key is not None:
@@ -113,24 +118,32 @@ class Recorder:
         run.size, run.goal_written = run.path.stat().st_size, True
 
     def _redacted_step(self, step: Step) -> Step:
-        if self._redact is None:
-            return step
-        parts = ("arguments", "result", "error")
-        calls = [
-            c.model_copy(update={p: self._redacted(json_safe(getattr(c, p))) for p in parts})
-            for c in step.calls
-        ]
-        texts = {"text": self._redacted(step.text), "speaker": self._redacted(step.speaker)}
+        reader = Reader()  # It reads in the order of detection, so that the limits cut the same.
+        texts = {"text": reader.text(step.text), "speaker": step.speaker}
+        calls = []
+        for call in step.calls:
+            parts = {k: self._redacted(v) for k, v in plain_call(call, reader).items()}
+            # A result is read back as text, so write the text that was judged.
+            if parts["result"] is not None:
+                parts["result"] = canonical(parts["result"])
+            calls.append(call.model_copy(update={**parts, "name": self._masked(call.name)}))
+        texts = {name: self._redacted(text) for name, text in texts.items()}
         return step.model_copy(update={**texts, "calls": calls})
+
+    def _masked(self, text: str) -> str:
+        return with_keyed_digests(masked(text), self._digest_key)
 
     def _redacted(self, value: Any) -> Any:
         """Redact a JSON value piece by piece, before any escapes could hide text from a pattern."""
+        return self._through_hook(map_text(value, self._masked))
+
+    def _through_hook(self, value: Any) -> Any:
         if self._redact is None or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {self._redacted(key): self._redacted(item) for key, item in value.items()}
+            return {self._through_hook(k): self._through_hook(item) for k, item in value.items()}
         if isinstance(value, list):
-            return [self._redacted(item) for item in value]
+            return [self._through_hook(item) for item in value]
         text = self._redact(str(value))  # A card or phone number may be a number.
         if not isinstance(text, str):
             raise ConfigError(f"redact must return text, not {type(text).__name__}")

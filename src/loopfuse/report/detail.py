@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from loopfuse._detection.fingerprint import arguments_of
 from loopfuse._detection.text import bounded, excerpt
-from loopfuse._values import as_text, printable
+from loopfuse._values import printable
+from loopfuse._values.calls import arguments_of, outcome_of
+from loopfuse._values.placeholders import without_digests
+from loopfuse._values.reader import Reader
 from loopfuse.scan import Scanned
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts import Prompt
@@ -108,14 +110,14 @@ def _gaps(numbers: list[int]) -> list[tuple[int, int]]:
 
 def _action(step: Step) -> str:
     calls = (
-        " ".join([call.name, *(text for _, text in arguments_of(call))])
+        "\n".join([call.name, *(text for _, text in arguments_of(call, Reader()))])
         for call in step.calls[:_MOST_CALLS]
     )
-    return excerpt(_clip("; ".join(calls) or step.text, _LINE), 2 * _LINE)
+    return excerpt(_clip(";\n".join(calls) or step.text, _LINE), 2 * _LINE)
 
 
 def _call(call: ToolCall) -> str:
-    lines = (f"{name}: {text}" if name else text for name, text in arguments_of(call))
+    lines = (f"{name}: {text}" if name else text for name, text in arguments_of(call, Reader()))
     return "\n".join([call.name, *lines])
 
 
@@ -124,10 +126,8 @@ def _results(step: Step) -> str:
 
 
 def _result(call: ToolCall) -> str:
-    error = call.error if isinstance(call.error, str) else ""
-    if call.result is None:
-        return error or "(no result)"
-    return f"{error}\n{as_text(call.result)}".strip() or "(empty)"
+    outcome = (outcome_of(call, Reader()) or "").strip()
+    return outcome or ("(no result)" if call.result is None else "(empty)")
 
 
 def _joined(parts: list[str]) -> str:
@@ -138,7 +138,7 @@ def _joined(parts: list[str]) -> str:
 
 def _clip(text: str, limit: int) -> str:
     """Both ends of a text, with its line breaks and no other control character."""
-    text = bounded(text)
+    text = without_digests(bounded(text))
     if len(text) > limit:
         text = f"{text[: limit * 2 // 3]} … {text[-limit // 3 :]}"
     return "\n".join(printable(line) for line in text.strip().splitlines() if line.strip())

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from loopfuse._values import as_text, parsed
+from loopfuse._values.nudges import is_nudge
 from loopfuse.errors import InputError
 from loopfuse.step import Step, ToolCall
-from loopfuse.transcripts.blocks import is_nudge
 from loopfuse.transcripts.limits import MAX_CALLS
 from loopfuse.transcripts.model import CallPart, Event, Message, Prompt, ResultPart
 from loopfuse.transcripts.text_calls import find_action, find_outputs

@@ -4,8 +4,8 @@ import base64
 from typing import Any
 
 from loopfuse._values import Fields, as_text, fields, first, flag, items, name_of, placeholder
+from loopfuse._values.nudges import is_nudge, without_nudge
 from loopfuse.transcripts.model import CallPart, Message, ResultPart
-from loopfuse.verdict import MARK
 
 _TEXT = {"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"}
 _THOUGHT = {"thinking", "reasoning"}
@@ -160,13 +160,11 @@ def result_value(content: Any) -> Any:
         return content
     shown = (as_text(block) if t is None else t for block, t in zip(blocks, texts, strict=True))
     # A result that starts with our mark is a blocked call, which detection needs to see.
-    return "\n".join(text for n, text in enumerate(shown) if not (n and is_nudge(text)))
+    return "\n".join(
+        text for n, text in enumerate(shown) if not (n and is_nudge(text)) or without_nudge(text)
+    )
 
 
 def _is_volatile(raw: object) -> bool:
     block = fields(raw)
     return "type" in block and any(key in block for key in _VOLATILE)
-
-
-def is_nudge(text: str) -> bool:
-    return text[:64].lstrip().startswith(MARK)

@@ -7,9 +7,9 @@ from typing import Any
 import xxhash
 
 from loopfuse._values import as_text, first, items
+from loopfuse._values.nudges import without_nudge
 from loopfuse.transcripts.model import Message
 from loopfuse.transcripts.parse import require_message
-from loopfuse.verdict import MARK
 
 #: A reply that has been read: its position, its reply digest and its context digest.
 Anchor = tuple[int, int, int]
@@ -154,7 +154,7 @@ class History:
             if message.role == "reply":
                 break
             parts += [_abridged(result.value) for result in message.results] or message.texts
-        without_nudges = [part[:_EDGE].partition(MARK)[0].rstrip() for part in parts]
+        without_nudges = [without_nudge(part)[:_EDGE].rstrip() for part in parts]
         return digest(" ".join(without_nudges).strip())
 
 
