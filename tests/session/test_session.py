@@ -216,6 +216,9 @@ def test_a_busy_session_holds_up_neither_the_event_loop_nor_other_sessions(make)
     entered, release = threading.Event(), threading.Event()
 
     class Slow:
+        def __init__(self):
+            self.readable = True
+
         def __str__(self):
             entered.set()
             return str(release.wait(30))

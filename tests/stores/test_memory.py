@@ -104,6 +104,9 @@ def test_a_forked_child_can_use_a_session_that_a_thread_had_locked():
     entered, release = threading.Event(), threading.Event()
 
     class Slow:
+        def __init__(self):
+            self.readable = True
+
         def __str__(self):
             entered.set()
             return str(release.wait(30))

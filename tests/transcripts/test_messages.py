@@ -358,5 +358,5 @@ def test_the_writer_takes_any_value():
         "?",
         {"price": "nan"},
         {"[1, 2]": [3]},
-        "<object>",
+        "<loopfuse:unreadable object>",
     ]
