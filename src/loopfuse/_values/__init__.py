@@ -15,13 +15,14 @@ from loopfuse._values.access import (
 )
 from loopfuse._values.display import clean_name, printable, quote
 from loopfuse._values.placeholders import placeholder
-from loopfuse._values.reader import as_text, json_safe
+from loopfuse._values.reader import as_text, canonical, json_safe
 
 __all__ = [
     "MAX_DEPTH",
     "MAX_VALUES",
     "Fields",
     "as_text",
+    "canonical",
     "clean_name",
     "expect",
     "fields",

@@ -43,8 +43,13 @@ def as_text(value: object, limit: int = MAX_VALUES) -> str:
     return value if isinstance(value, str) else _SPACED.encode(json_safe(value, limit))
 
 
-def canonical(plain: Any) -> str:
-    """A JSON value as text: compact and with sorted keys, unless it is text already."""
+def canonical(value: object) -> str:
+    """Like ``as_text``, but compact and quicker, for hashing."""
+    return Reader(MAX_VALUES, sys.maxsize, mask_keys=False).text(value)
+
+
+def compact(plain: Any) -> str:
+    """A JSON value as text with sorted keys and no spaces, unless it is text already."""
     return plain if isinstance(plain, str) else _COMPACT.encode(plain).decode()
 
 
@@ -76,7 +81,7 @@ class Reader:
         """Whether a digest is being made, which is useless if any part is unreadable."""
 
     def text(self, value: object, name: str = "") -> str:
-        """A value as ``canonical`` text. ``name`` is the key that it stands under."""
+        """A value as ``compact`` text. ``name`` is the key that it stands under."""
         if name and is_credential(name, value):
             return self._secret(value)
         if type(value) is str and len(value) <= self._chars:
@@ -89,7 +94,7 @@ class Reader:
                 return _COMPACT.encode(value).decode()
             except ValueError:  # A lone surrogate, or an integer of thousands of digits.
                 pass
-        return canonical(self.plain(value))
+        return compact(self.plain(value))
 
     def _take_if_json(self, value: object) -> bool:
         """Count a value that is already what ``plain`` would make of it, as most are."""
@@ -228,7 +233,7 @@ class Reader:
     def _digest(self, value: object) -> str:
         strict, self._strict = self._strict, True
         try:
-            return hidden(canonical(self.plain(value)))
+            return hidden(compact(self.plain(value)))
         finally:
             self._strict = strict
 

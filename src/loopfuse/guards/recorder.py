@@ -17,7 +17,7 @@ from loopfuse._values.calls import plain_call
 from loopfuse._values.credentials import masked
 from loopfuse._values.nudges import is_nudge
 from loopfuse._values.placeholders import with_keyed_digests
-from loopfuse._values.reader import Reader, canonical, map_text
+from loopfuse._values.reader import Reader, compact, map_text
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.step import Spending, Step
@@ -125,7 +125,7 @@ class Recorder:
             parts = {k: self._redacted(v) for k, v in plain_call(call, reader).items()}
             # A result is read back as text, so write the text that was judged.
             if parts["result"] is not None:
-                parts["result"] = canonical(parts["result"])
+                parts["result"] = compact(parts["result"])
             calls.append(call.model_copy(update={**parts, "name": self._masked(call.name)}))
         texts = {name: self._redacted(text) for name, text in texts.items()}
         return step.model_copy(update={**texts, "calls": calls})
