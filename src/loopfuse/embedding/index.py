@@ -1,5 +1,7 @@
 """A ring buffer of vectors in a FAISS index, searched by cosine."""
 
+from operator import itemgetter
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,8 @@ class RollingIndex:
         self.dimension = dimension
         self._size = size
         self._added = 0
+        self._slots: list[int] = []
+        """The slot of each row of the FAISS index, in the order in which they were written."""
         self.keys: list[int] = []
         """The key in each slot."""
 
@@ -30,18 +34,23 @@ class RollingIndex:
     def put(self, number: int, key: int, vector: Vector) -> int:
         """Store a vector under its sequence number, counted from 0, and return its slot."""
         slot = number % self._size
-        while len(self.keys) <= slot:
+        if slot < len(self.keys):
+            row = self._slots.index(slot)
+            self._index.remove_ids(self._faiss.IDSelectorRange(row, row + 1))
             self._index.add(vector[None])
+            self._slots.append(self._slots.pop(row))
+            self.keys[slot] = key
+        while len(self.keys) <= slot:  # Stored slots may be loaded in any order.
+            self._index.add(vector[None])
+            self._slots.append(len(self.keys))
             self.keys.append(key)
-        self._rows()[slot] = vector
-        self.keys[slot] = key
         self._added = max(self._added, number + 1)
         return slot
 
     def slot(self, slot: int) -> tuple[int, int, Vector]:
         """A slot's sequence number, key and vector, as ``put`` takes them."""
         number = self._added - 1 - (self._added - 1 - slot) % self._size
-        return number, self.keys[slot], self._index.reconstruct(slot)
+        return number, self.keys[slot], self._index.reconstruct(self._slots.index(slot))
 
     def vector(self, key: int) -> Vector:
         return self.slot(self.keys.index(key))[2]
@@ -50,13 +59,13 @@ class RollingIndex:
         """The cosine of a unit vector with every stored one, by key, highest first."""
         if not self.keys:
             return {}
-        cosines, slots = self._index.search(vector[None], len(self.keys))
-        keys = [self.keys[slot] for slot in slots[0].tolist()]
-        return dict(zip(keys, cosines[0].tolist(), strict=True))
-
-    def _rows(self) -> Vector:
-        # A view of FAISS's own storage: overwriting a row spares a removal that shifts them all.
-        flat: Vector = self._faiss.rev_swig_ptr(
-            self._index.get_xb(), len(self.keys) * self.dimension
+        # ``Index.search`` enters an OpenMP region even for one query, which can abort a process
+        # that has a second OpenMP runtime, such as torch's. These calls stay on this thread.
+        count, pointer = len(self.keys), self._faiss.swig_ptr
+        query = np.ascontiguousarray(vector, np.float32).reshape(self.dimension)
+        rows, cosines = self._index.reconstruct_n(0, count), np.empty(count, np.float32)
+        self._faiss.fvec_inner_products_ny(
+            pointer(cosines), pointer(query), pointer(rows), self.dimension, count
         )
-        return flat.reshape(len(self.keys), -1)
+        found = zip([self.keys[slot] for slot in self._slots], cosines.tolist(), strict=True)
+        return dict(sorted(found, key=itemgetter(1), reverse=True))
