@@ -3,6 +3,7 @@
 from collections import Counter
 
 from loopfuse.cli import findings, options
+from loopfuse.cli.outputs import check_outputs
 from loopfuse.cli.terminal import console, progress
 from loopfuse.packaged import SCENARIOS
 from loopfuse.report.detail import run_detail
@@ -17,6 +18,7 @@ _LOOP, _LOOK_ALIKE = "language_switch-a", "bulk_edit-a"
 
 def demo(config: options.ConfigFile = None, html: options.Html = None) -> None:
     """Watch the detector on example runs. Needs no API key."""
+    check_outputs({"--html": html}, [SCENARIOS, config])
     settings = options.load_config(None, config).derive(language="en")
     summary, shown = Summary(), {}
     runs = or_raise(scan_runs(read_runs([SCENARIOS]), settings))

@@ -42,6 +42,9 @@ def export(
     ] = Path("models"),
 ) -> None:
     """Turn a sentence-transformers model into a folder that works as `model`."""
+    source = Path(name).resolve()
+    if source.is_dir() and (to / source.name).resolve() == source:
+        raise ModelError(f"{name}: the entry would be written over the model; give another --to")
     try:
         from loopfuse.embedding.export import export
     except ModuleNotFoundError as error:

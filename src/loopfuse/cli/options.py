@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from loopfuse.config import PRESETS, Config
-from loopfuse.errors import ConfigError, InputError
+from loopfuse.errors import ConfigError
 
 Files = Annotated[
     list[Path],
@@ -28,31 +28,8 @@ Format = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Jobs = Annotated[int, typer.Option("--jobs", "-j", metavar="N", help="Use this many processes.")]
-
-
-def check_folder(path: Path | None) -> None:
-    """Refuse an output path that cannot be written, before any work is done."""
-    if path and path.is_dir():
-        raise InputError(f"{path}: is a folder; give the name of a file")
-    if path and not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist")
-
-
-def _check_page(path: Path | None) -> Path | None:
-    if path is None:
-        return None
-    check_folder(path)
-    # `--html *.jsonl` would otherwise write over the first transcript.
-    if path.is_file() and path.suffix.lower() not in (".html", ".htm") and path.stat().st_size:
-        raise InputError(f"{path}: exists and is no .html file, so --html will not replace it")
-    return path
-
-
 Html = Annotated[
-    Path | None,
-    typer.Option(
-        "--html", metavar="FILE", callback=_check_page, help="Also write a report, as one page."
-    ),
+    Path | None, typer.Option("--html", metavar="FILE", help="Also write a report, as one page.")
 ]
 
 

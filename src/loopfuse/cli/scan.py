@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from loopfuse.cli import findings, options
+from loopfuse.cli.outputs import check_outputs
 from loopfuse.cli.terminal import complain, console, notify, print_json, progress
 from loopfuse.errors import InputError
 from loopfuse.report.summary import PAGE_ROWS, Summary, counted, shown_id
@@ -47,8 +48,8 @@ def scan(
     jobs: options.Jobs = 1,
 ) -> None:
     """Replay transcripts, and show where each run went in circles."""
+    check_outputs({"--html": html, "--labels-out": labels_out}, [*files, config])
     settings = options.load_config(preset, config)
-    options.check_folder(labels_out)
     sheet = LabelSheet(labels_out) if labels_out else None
     most = PAGE_ROWS if html else _TABLE_ROWS
     summary = Summary(None if show_all else most, details=html is not None)

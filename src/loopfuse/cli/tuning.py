@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from loopfuse.cli import options
+from loopfuse.cli.outputs import check_outputs
 from loopfuse.cli.terminal import notify, print_json, progress
 from loopfuse.config import Config
-from loopfuse.errors import InputError
 
 _LISTED = 30
 
@@ -41,6 +41,8 @@ def evaluate(
     jobs: options.Jobs = 1,
 ) -> None:
     """Measure loops caught and false alarms on labelled transcripts."""
+    check_outputs({"--html": html}, [*files, labels, config])
+
     from loopfuse import tuning
     from loopfuse.cli import figures
 
@@ -90,13 +92,11 @@ def tune(
     jobs: options.Jobs = 1,
 ) -> None:
     """Find the thresholds that catch most loops within a budget of false alarms."""
+    check_outputs({"--output": output, "--html": html}, [*files, labels, config])
+
     from loopfuse import tuning
     from loopfuse.cli import figures
 
-    options.check_folder(output)
-    # `-o *.jsonl` would otherwise overwrite the first transcript.
-    if output and output.suffix.lower() != ".toml" and output.exists():
-        raise InputError(f"{output}: exists and is no .toml file, so it will not be replaced")
     result = tuning.tune(
         files,
         options.load_config(preset, config),

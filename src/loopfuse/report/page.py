@@ -13,6 +13,7 @@ from loopfuse.locales import language_of
 from loopfuse.report import charts, summary
 from loopfuse.report.similarity import StepSimilarity
 from loopfuse.report.summary import Summary
+from loopfuse.scan.private_file import write_private
 
 _TEMPLATES = Path(__file__).parent / "templates"
 # Scripts without spaces are compared character by character.
@@ -31,7 +32,7 @@ def write_page(path: Path, template: str, runs: Summary, config: Config, **conte
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         **context,
     )
-    path.write_text(page, "utf-8", errors="replace")
+    write_private(path, page.encode(errors="replace"))
 
 
 def _mark_new(text: str, before: str | None) -> Markup:

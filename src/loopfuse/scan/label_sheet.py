@@ -1,11 +1,13 @@
 """The CSV that ``scan --labels-out`` writes, for a person to fill in, and its id cells."""
 
 import csv
+import io
 import re
 from pathlib import Path
 
 from loopfuse._values import printable
 from loopfuse.errors import InputError
+from loopfuse.scan.private_file import write_private
 from loopfuse.scan.runs import Scanned
 
 _HEADER = ["id", "loop", "found"]
@@ -38,10 +40,11 @@ class LabelSheet:
 
     def write(self) -> None:
         self._refuse_overwrite()  # Someone may have edited the file during the scan.
+        sheet = io.StringIO(newline="")
+        rows = ([cell, "", found] for cell, found in self._found.items())
+        csv.writer(sheet).writerows([_HEADER, *rows])
         # Without the BOM, Excel garbles Korean and Japanese.
-        with self._path.open("w", encoding="utf-8-sig", newline="") as file:
-            rows = ([cell, "", found] for cell, found in self._found.items())
-            csv.writer(file).writerows([_HEADER, *rows])
+        write_private(self._path, sheet.getvalue().encode("utf-8-sig"))
 
     def _refuse_overwrite(self) -> None:
         if self._path.is_file() and not self._is_blank():
