@@ -1,7 +1,9 @@
+import multiprocessing
 import os
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -181,3 +183,24 @@ def test_an_incident_lasts_as_long_as_its_session(make_detector, listen, end, ex
         session.observe(Step(text="Something else."))
         getattr(session, end)()
     assert [alert.type for alert in got()] == ["nudge", "stop"] * expected
+
+
+def test_severity_counts_tokens_without_a_price(detector, session):
+    received = []
+    alerts = Alerts(detector, received.append)
+    session.charge(Usage(input_tokens=3_000_000), "no-such-model")
+    alerts.close()
+    assert [(alert.type, alert.severity) for alert in received] == [("cost", "critical")]
+
+
+def test_a_child_process_sends_its_alerts_before_it_ends(detector, session, tmp_path):
+    def slowly(alert):
+        time.sleep(0.3)
+        (tmp_path / alert.type).touch()
+
+    alerts = Alerts(detector, slowly)
+    child = multiprocessing.get_context("fork").Process(target=loop, args=[session])
+    child.start()
+    child.join()
+    alerts.close()
+    assert [path.name for path in tmp_path.iterdir()] == ["stop"]

@@ -16,7 +16,7 @@ from loopfuse.transcripts.usage_blocks import MAX_TOKENS
 #: An estimated request is no larger than this, since agents trim their history to fit the model.
 _MOST_CONTEXT = 128_000
 _MOST_MODELS = 32
-#: For the cost alert only: US dollars for a million tokens of a model that has no price.
+#: For alerts only: US dollars for a million tokens of a model that has no price.
 _ASSUMED_PRICE = 5
 _TO_ESTIMATE = Usage(estimated=True)
 _UNITS = ("cache_write_1h_tokens", "web_searches")
@@ -113,9 +113,13 @@ def add_request(totals: SessionTotals, model: str, spent: Spending, *, fed: bool
         by_model[key] = by_model.get(key, Spending()) + part
 
 
+def assumed_cost(known_cost: float, unpriced_tokens: int) -> float:
+    return known_cost + unpriced_tokens * _ASSUMED_PRICE / 1e6
+
+
 def cost_alert(totals: SessionTotals, limit: float | None) -> str:
     """The reason for the session's one cost alert, if it is due now."""
-    assumed = totals.cost + totals.unpriced * _ASSUMED_PRICE / 1e6
+    assumed = assumed_cost(totals.cost, totals.unpriced)
     # The margin keeps a total that lands on a round limit from passing it by a rounding error.
     if limit is None or limit == totals.alerted_at or assumed <= limit + 1e-9:
         return ""

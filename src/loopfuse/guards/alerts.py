@@ -11,6 +11,7 @@ from typing import Any, Literal
 from loopfuse._detection.text import excerpt
 from loopfuse._locks import ForkSafeLock
 from loopfuse._session.events import SessionEvent
+from loopfuse._session.spending import assumed_cost
 from loopfuse._values.calls import arguments_of, outcome_of
 from loopfuse._values.credentials import redacted
 from loopfuse._values.reader import Reader, map_text
@@ -32,7 +33,7 @@ class Alert:
 
     type: AlertType
     severity: Severity
-    """From the money known to be spent: over $0.10 is medium, $1 high and $10 critical."""
+    """From the cost, assumed where unknown: over $0.10 is medium, $1 high and $10 critical."""
     reason: str
     tokens: int
     known_cost: float
@@ -137,7 +138,7 @@ class Alerts:
         usage = event.usage
         alert = Alert(
             what,
-            _severity(usage.known_cost),
+            _severity(usage),
             redacted(reason),
             usage.tokens,
             usage.known_cost,
@@ -159,7 +160,7 @@ class Alerts:
             return None
         return Alert(
             "summary",
-            _severity(period.spent.known_cost),
+            _severity(period.spent),
             f"Steps: {period.steps:,}. Nudged: {period.nudges:,}. Stopped: {period.stops:,}.",
             period.spent.tokens,
             period.spent.known_cost,
@@ -173,7 +174,8 @@ class Alerts:
         return self._period
 
 
-def _severity(cost: float) -> Severity:
+def _severity(spent: Spending) -> Severity:
+    cost = assumed_cost(spent.known_cost, spent.unpriced_tokens)
     return next((name for name, over in _SEVERITIES.items() if cost > over), "low")
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import multiprocessing
 import os
 import threading
 import time
@@ -49,6 +50,8 @@ class BackgroundQueue(Generic[T]):
                 if self._thread is None:
                     self._thread = threading.Thread(target=self._work, name="loopfuse", daemon=True)
                     self._thread.start()
+                    if multiprocessing.parent_process():  # Such a child may skip exit handlers.
+                        threading.Thread(target=_close_at_end, daemon=False).start()
 
     def put(self, item: T | None) -> None:
         if item is None:
@@ -106,6 +109,11 @@ def _close_all() -> None:
     deadline = time.monotonic() + EXIT_SECONDS
     for queue in list(_OPEN):
         queue.close(max(deadline - time.monotonic(), 0))
+
+
+def _close_at_end() -> None:
+    threading.main_thread().join()
+    _close_all()
 
 
 def _reset_all() -> None:
