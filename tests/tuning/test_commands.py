@@ -136,7 +136,7 @@ def test_tune_prints_the_curve_and_keeps_what_the_file_held(tmp_path):
         ("eval loops.jsonl --labels missing.csv", "missing.csv"),
         ("tune loops.jsonl", "no run is labelled healthy"),
         ("tune good.jsonl --max-false-alarms 1", "write 1%, or 100%"),
-        ("tune good.jsonl -o loops.jsonl", "will not be replaced"),
+        ("tune good.jsonl -o loops.jsonl", "will not replace it"),
         ("tune good.jsonl -o nowhere/out.toml", "does not exist"),
     ],
 )
