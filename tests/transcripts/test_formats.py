@@ -126,6 +126,18 @@ def test_codex_strips_what_always_changes_and_counts_tokens_once(read):
     ]
 
 
+@pytest.mark.parametrize(
+    ("format", "spelt", "respelt"),
+    [
+        ("claude-code", '"type": "assistant"', '"type": "Assistant "'),
+        ("openinference", "LLM", " llm"),
+    ],
+)
+def test_case_and_spaces_in_a_records_type_lose_no_step(read, format, spelt, respelt):
+    content = jsonl(*LOGS[format]([Prompt("go"), SEARCH]))
+    assert read(content.replace(spelt, respelt)) == read(content)
+
+
 def printed(code, output):
     return json.dumps(
         {"chunk_id": "5f", "wall_time_seconds": 1, "exit_code": code, "output": output}

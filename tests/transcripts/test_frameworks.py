@@ -8,7 +8,7 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from loopfuse import Config, Detector
-from loopfuse.transcripts import read_messages
+from loopfuse.transcripts import Cursor, read_messages, read_new
 from tests.transcripts.spell import essence, jsonl, user
 
 
@@ -47,6 +47,12 @@ def test_pydantic_ai_messages_as_objects_and_as_json(read):
     assert sum(step.usage.tokens for step in events[1:]) == result.usage.total_tokens
     assert read(result.all_messages_json())[0].events == events
     assert fed(result.all_messages()).step == 4
+
+
+def test_a_reply_without_usage_is_estimated_from_the_history_and_keeps_its_provider():
+    response = ModelResponse([TextPart("word" * 50)], provider_name="groq")
+    usage = read_new([user("word" * 1000), response], Cursor()).events[1].usage
+    assert (usage.input_tokens, usage.output_tokens, usage.provider) == (1000, 50, "groq")
 
 
 def framework_dicts(queries):

@@ -103,11 +103,7 @@ def read_new(messages: object, cursor: Cursor) -> Update:
         if message.role == "reply":
             ids = _deduplicate_id(message, ids)
             has_id = message.id is not None
-            message.usage = read_usage(message.usage) or Usage(
-                input_tokens=input_tokens[id(message)],
-                output_tokens=_tokens(message),
-                estimated=True,
-            )
+            message.usage = _usage(message, input_tokens[id(message)])
         else:
             prompts = (*prompts[:2], *prompts[2:][-5:], digest(message.text))
         event = to_event(message)
@@ -155,6 +151,14 @@ def _deduplicate_id(reply: Message, ids: tuple[int, ...]) -> tuple[int, ...]:
         reply.id = None
         return ids
     return (*ids[1 - MAX_ANCHORS :], digest(reply.id))
+
+
+def _usage(reply: Message, input_tokens: int) -> Usage:
+    """What the reply reports, or else an estimate that keeps the provider, if that is known."""
+    usage = read_usage(reply.usage) or Usage(estimated=True)
+    if usage.tokens or not usage.estimated:
+        return usage
+    return usage.model_copy(update={"input_tokens": input_tokens, "output_tokens": _tokens(reply)})
 
 
 def _tokens(message: Message) -> int:

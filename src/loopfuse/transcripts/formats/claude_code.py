@@ -12,7 +12,8 @@ _NOTES = ("<local-command-", "<system-reminder>", "<task-notification>")
 
 
 def matches(record: Fields) -> bool:
-    return record.get("type") in ("user", "assistant") and "role" in fields(record.get("message"))
+    kind = (name_of(record.get("type")) or "").strip().lower()
+    return kind in ("user", "assistant") and "role" in fields(record.get("message"))
 
 
 def read(records: list[Fields]) -> Iterator[Run]:

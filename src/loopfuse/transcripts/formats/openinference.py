@@ -17,7 +17,7 @@ _REDACTED_IMAGE = binary("image", _REDACTED)
 
 def read(span: Fields, is_full: bool) -> ModelRequest | CallPart | None:
     """The JSON of the request and response is preferred, since the flat lists may be partial."""
-    kind = str(span.get("openinference.span.kind", "")).upper()
+    kind = str(span.get("openinference.span.kind", "")).strip().upper()
     if kind == "TOOL":
         name, call_id = span.get("tool.name"), first(span, "tool.id", "tool_call.id")
         arguments, output = (_shown(span.get(key)) for key in ("input.value", "output.value"))
