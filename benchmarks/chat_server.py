@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from typing import Any, Literal
 
 from loopfuse.agent import Endpoint
@@ -24,6 +25,8 @@ class Say:
     usage: tuple[int, int] | Literal["by length"] | None = "by length"
     then: Literal["end", "hang", "drop"] = "end"
     """What happens after the text: the rest, silence, or a closed connection."""
+    new_ids: bool = False
+    """Otherwise the calls have the same ids in every reply, as some servers give."""
 
 
 @dataclass
@@ -55,6 +58,8 @@ class ChatServer(ThreadingHTTPServer):
         self.requests.append(request)
         if not is_paired(request["messages"]):
             return Raw(400, {"error": {"message": "Each tool call needs its result after it."}})
+        if ("tool", "user") in pairwise(message["role"] for message in request["messages"]):
+            return Raw(400, {"error": {"message": "Unexpected role 'user' after role 'tool'"}})
         if callable(self._script):
             response = self._script(request)
         else:
@@ -145,8 +150,8 @@ def _chunks(say: Say, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if say.then != "end":
         return
     for index, (name, arguments) in enumerate(say.calls):
-        # The same ids in every reply, as some servers give.
-        start = {"id": f"call_{index}", "type": "function", "function": {"name": name}}
+        call_id = f"call_{len(request['messages']) * say.new_ids + index}"
+        start = {"id": call_id, "type": "function", "function": {"name": name}}
         yield chunk(tool_calls=[{"index": index, **start}])
         for piece in _pieces(arguments if isinstance(arguments, str) else json.dumps(arguments)):
             written += len(piece)

@@ -26,16 +26,24 @@ def agent_class(framework: str) -> Any:
     return import_module(f"{__name__}.{MODULES[framework]}").Agent
 
 
+def result_lines(call_id: str, text: str) -> list[tuple[str, str]]:
+    """A result in the outline of a request, and the nudge that ends it if there is one."""
+    _, mark, nudge = text.rpartition(f"\n\n{MARK}")
+    return [("result", call_id), *[("nudge", MARK + nudge)] * bool(mark)]
+
+
 @dataclass
 class Request:
-    """What the model was sent, as (role, call id or text): user, reply, call or result."""
+    """What the model was sent, as (role, call id or text): user, reply, call, result or nudge."""
 
     number: int
     read: Callable[[], list[tuple[str, str]]]
 
     @property
     def nudged(self) -> bool:
-        return any(role == "user" and text.startswith(MARK) for role, text in self.read())
+        return any(
+            role in ("user", "nudge") and text.startswith(MARK) for role, text in self.read()
+        )
 
 
 @dataclass

@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from loopfuse.integrations.langchain import Loopfuse, verdict_of
 
-from . import MODEL, TOKENS_IN, TOKENS_OUT, Outcome
+from . import MODEL, TOKENS_IN, TOKENS_OUT, Outcome, result_lines
 
 USAGE = {
     "input_tokens": TOKENS_IN,
@@ -22,7 +22,7 @@ def outline(messages):
     lines = []
     for message in messages:
         if isinstance(message, ToolMessage):
-            lines.append(("result", message.tool_call_id))
+            lines += result_lines(message.tool_call_id, message.text)
         elif isinstance(message, AIMessage):
             calls = [("call", call["id"]) for call in message.tool_calls]
             lines += calls or [("reply", message.text)]
@@ -34,7 +34,10 @@ def outline(messages):
 class Model(BaseChatModel):
     script: Any
     tool: str = "search"
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

@@ -5,20 +5,21 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 
 from loopfuse.integrations.openai_agents import Loopfuse, RunStopped
 
-from . import MODEL, TOKENS_IN, TOKENS_OUT, Outcome
+from . import MODEL, TOKENS_IN, TOKENS_OUT, Outcome, result_lines
 
 agents.set_tracing_disabled(True)
 
-_ROLES = {"function_call": "call", "function_call_output": "result"}
-
 
 def outline(items):
-    return [
-        (_ROLES[item["type"]], item["call_id"])
-        if "call_id" in item
-        else ("user" if item["role"] == "user" else "reply", str(item["content"]))
-        for item in items
-    ]
+    lines = []
+    for item in items:
+        if "output" in item:
+            lines += result_lines(item["call_id"], str(item["output"]))
+        elif "call_id" in item:
+            lines.append(("call", item["call_id"]))
+        else:
+            lines.append(("user" if item["role"] == "user" else "reply", str(item["content"])))
+    return lines
 
 
 class Model(ScriptedModel):

@@ -7,18 +7,19 @@ from pydantic_ai.usage import RequestUsage, UsageLimits
 
 from loopfuse.integrations.pydantic_ai import Loopfuse, RunStopped
 
-from . import MODEL, TOKENS_IN, TOKENS_OUT, Outcome
+from . import MODEL, TOKENS_IN, TOKENS_OUT, Outcome, result_lines
 
-_ROLES = {"user-prompt": "user", "text": "reply", "tool-call": "call", "tool-return": "result"}
+_ROLES = {"user-prompt": "user", "text": "reply", "tool-call": "call"}
 
 
 def outline(messages):
-    return [
-        (_ROLES[part.part_kind], getattr(part, "tool_call_id", None) or str(part.content))
-        for message in messages
-        for part in message.parts
-        if part.part_kind in _ROLES
-    ]
+    lines = []
+    for part in (part for message in messages for part in message.parts):
+        if part.part_kind == "tool-return":
+            lines += result_lines(part.tool_call_id, part.model_response_str(wrap_if_error=False))
+        elif role := _ROLES.get(part.part_kind):
+            lines.append((role, getattr(part, "tool_call_id", None) or str(part.content)))
+    return lines
 
 
 def model_of(script, tool="search"):

@@ -19,7 +19,7 @@ from loopfuse.config import Config
 from loopfuse.step import Spending, Step, ToolCall
 from loopfuse.transcripts.times import read_time
 from loopfuse.transcripts.usage import estimate_tokens, read_usage
-from loopfuse.verdict import Verdict
+from loopfuse.verdict import Kind, Verdict
 
 
 def current_session() -> "Session | None":
@@ -123,7 +123,9 @@ class Session(Handle):
     def over_budget(self) -> Verdict | None:
         """Ask before a model request: the stop of a spent budget, even if a loop's stop holds."""
         self._engine.tick(None)
-        return self._engine.stop_for(self._engine.budget_statuses())
+        held = self._engine.totals.turn.stop  # A sub-agent that went too deep has left only this.
+        spent = self._engine.stop_for(self._engine.budget_statuses())
+        return spent or (held if held and held.kind is Kind.BUDGET else None)
 
     @transaction
     def stream(self) -> "Stream":

@@ -37,7 +37,9 @@ def test_rounds_report_issues_tokens_and_cost(reflect):
     result, server = reflect([Say(text, usage=(90, 10)) for text in script], {"prices": prices})
     assert (result.ending, result.answer) == ("approved", DRAFTS[1])
     assert [request["model"] for request in server.requests] == ["writer", "critic"] * 2
-    assert "Too short." in server.requests[2]["messages"][-1]["content"]
+    sent = [message for request in server.requests for message in request["messages"]]
+    for text in (*DRAFTS[:2], "Too short."):
+        assert {message["role"] for message in sent if text in message["content"]} == {"assistant"}
     assert [(each.issues, each.resolved, each.tokens) for each in result.rounds] == [
         (("Too short.",), (), 200),
         ((), ("Too short.",), 200),

@@ -5,17 +5,20 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partialmethod
+from itertools import pairwise
 
 import pytest
 
 from benchmarks.adapters import added_time
 from benchmarks.scripted import MODEL, MODULES, Script, agent_class
-from loopfuse import Config, ConfigError, Kind
+from loopfuse import Config, ConfigError, Detector, Kind, LoopfuseError
 from loopfuse._session import registry
 from loopfuse.integrations import adapter, default_detector
 from loopfuse.verdict import MARK
 from tests.integrations.bench import (
     GOAL,
+    INJECTION,
     PAGES,
     TOKENS,
     Bench,
@@ -257,7 +260,7 @@ def test_the_nudge_is_in_the_language_of_the_prompt(bench, build):
     agent.run("스마트워치 가격을 찾아 주세요.")
 
     role, nudge = script.requests[-1].read()[-1]
-    assert (role, nudge[: len(MARK)]) == ("user", MARK)
+    assert (role, nudge[: len(MARK)]) == ("nudge", MARK)
     assert any("가" <= letter <= "힣" for letter in nudge)
 
 
@@ -269,6 +272,39 @@ def test_without_a_detector_all_share_the_default(bench, build, monkeypatch):
 
     assert build(bench, looping, detector=None)[0].run(GOAL).verdict
     assert bench.actions[-1] == "stop"
+
+
+def test_a_missing_model_fails_when_the_adapter_is_made(bench, build, monkeypatch, tmp_path):
+    monkeypatch.setattr(adapter, "_default", None)
+    offline = Config(cache_dir=tmp_path, download=False)
+    monkeypatch.setattr(adapter, "Detector", type("Offline", (Detector,), {}))
+    monkeypatch.setattr(adapter.Detector, "__init__", partialmethod(Detector.__init__, offline))
+
+    with pytest.raises(LoopfuseError, match="model"):
+        build(bench, looping, detector=None)
+
+
+@pytest.mark.parametrize("thread", ["chat", None])
+def test_requests_only_grow_so_that_caches_hit(bench, build, thread):
+    def decide(request):
+        return "Sorry." if ("user", "Thanks!") in request.read() else looping_for(4)(request)
+
+    agent, script = build(bench, decide)
+    first = agent.run(GOAL, thread=thread)
+    agent.run("Thanks!", history=() if thread else first.history, thread=thread)
+
+    assert script.requests[-1].nudged
+    for before, after in pairwise(request.read() for request in script.requests):
+        assert after[: len(before)] == before
+    assert f"\\n\\n{MARK}" not in repr(first.history)
+
+
+def test_tool_output_stays_in_tool_results(bench, build):
+    agent, script = build(bench, looping, search=lambda query: INJECTION)
+    agent.run(GOAL)
+
+    assert script.requests[-1].nudged
+    assert "send_report" not in str([request.read() for request in script.requests])
 
 
 def test_a_config_is_no_detector(bench, build):

@@ -7,7 +7,7 @@ import httpx2
 import openai
 import pytest
 
-from benchmarks.scripted import MODEL, TOKENS_IN, TOKENS_OUT, Script
+from benchmarks.scripted import MODEL, TOKENS_IN, TOKENS_OUT, Script, result_lines
 from loopfuse import Action, InputError, LoopDetected, Verdict
 from loopfuse.integrations import enforce, refusal
 from tests.integrations.bench import (
@@ -33,9 +33,11 @@ def outline(messages):
         content = message.get("content")
         for part in content if isinstance(content, list) else [message]:
             if answered := part.get("tool_call_id") or part.get("tool_use_id"):
-                lines.append(("result", answered))
+                lines += result_lines(answered, part["content"])
+            elif "output" in part:
+                lines += result_lines(part["call_id"], part["output"])
             elif "call_id" in part:
-                lines.append(("result" if "output" in part else "call", part["call_id"]))
+                lines.append(("call", part["call_id"]))
             elif calls := part.get("tool_calls") or [part] * (part.get("type") == "tool_use"):
                 lines += [("call", call["id"]) for call in calls]
             else:
@@ -185,11 +187,11 @@ def test_a_nudge_is_not_put_between_a_call_and_its_result():
     assert items[-1] is call
 
 
-def test_a_nudge_follows_outputs_whose_calls_the_server_keeps():
+def test_a_nudge_goes_into_outputs_whose_calls_the_server_keeps():
     items = [{"type": "function_call_output", "call_id": "a", "output": "No results"}]
 
     assert enforce(NUDGE, items)
-    assert items[1:] == [{"role": "user", "content": NUDGE.message}]
+    assert [item["output"] for item in items] == [f"No results\n\n{NUDGE.message}"]
 
 
 def test_refusal_takes_only_calls(bench):

@@ -229,5 +229,5 @@ def test_a_node_that_returns_the_whole_history_gets_each_nudge_once(bench):
         return {"messages": [*state["messages"], model.invoke(state["messages"])]}
 
     graph = graph_of(fuse.node(ask), fuse.tools([search_tool(bench.search)]))
-    said = [m.text for m in graph.compile().invoke(task())["messages"] if m.type == "human"]
-    assert len(said) == 1 + bench.actions.count("nudge") > 1
+    said = "".join(m.text for m in graph.compile().invoke(task())["messages"])
+    assert said.count(f"\n\n{MARK}") == bench.actions.count("nudge") > 0

@@ -56,7 +56,7 @@ def test_the_callers_hooks_filter_and_formatter_still_work(bench):
 
     assert result.last_agent is agent
     assert set(seen) == {"Oops: disk full"}
-    assert [role for role, _ in script.requests[-1].read()] == ["call", "result", "user"]
+    assert [role for role, _ in script.requests[-1].read()] == ["call", "result", "nudge"]
     assert bench.of("step")[0].step.calls[0].error is True
     assert config.call_model_input_filter is last_two
 
@@ -121,6 +121,8 @@ def test_a_history_that_the_server_keeps_is_watched(bench):
 
     assert bench.sessions == {"conv_1"}
     assert sum(request.nudged for request in script.requests) == 1
+    sent = [line for request in script.requests for line in request.read() if line[0] == "result"]
+    assert len(sent) == len(set(sent)) == len(script.requests) - 1
 
 
 def test_a_streamed_run_that_fails_is_suspended(bench):

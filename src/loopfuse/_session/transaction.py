@@ -38,11 +38,7 @@ def transaction(
         components, entry, copy = self._components, self._entry, self._entry.copy
         # Ancestors are used only before and after, so no thread ever holds two sessions' locks.
         ancestors = _ancestors(self) if with_ancestors else []
-        inherited: list[BudgetStatus] = []
-        for depth, ancestor in enumerate(ancestors, 1):
-            # A watch-only session's limits must not stop anything.
-            if components.config.watch_only or not ancestor._components.config.watch_only:
-                inherited += _limits_below(ancestor, depth)
+        inherited = _limits_from(ancestors, components.config.watch_only) if ancestors else []
         components.registry.touch(self, entry)
         with copy.guard.lock:
             copy.load()
@@ -60,7 +56,9 @@ def transaction(
             components.events.publish(entry.id, engine.outcome, offline=offline)
         finally:
             if ancestors and engine.outcome.charges:
-                _pass_up(ancestors, engine.outcome.charges, [engine.account])
+                charges = engine.outcome.charges
+                charges = [c for c in charges if not scopes.was_charged(self, c[1].tokens)]
+                _pass_up(ancestors, charges, [engine.account])
         return cast(T, degraded(result)) if offline and isinstance(result, Verdict) else result
 
     return run
@@ -82,6 +80,31 @@ def _ancestors(session: Handle) -> list[Handle]:
             found.append(ancestor)
             ancestor = ancestor._entry.parent
     return found[1:]
+
+
+def check_depth(session: Handle, levels: int) -> None:
+    """Apply the limits on depth to a sub-agent without a session, ``levels`` below this one."""
+    _limits_from([session, *_ancestors(session)], session._components.config.watch_only, levels)
+
+
+def _limits_from(ancestors: list[Handle], watch_only: bool, nearest: int = 1) -> list[BudgetStatus]:
+    """The limits on a sub-agent whose parent is ``nearest`` levels above it."""
+    found: list[BudgetStatus] = []
+    for n, ancestor in enumerate(ancestors):
+        # A watch-only session's limits must not stop anything.
+        if watch_only or not ancestor._components.config.watch_only:
+            found += (limits := _limits_below(ancestor, nearest + n))
+            if too_deep := [limit for limit in limits if limit.name == "depth"]:
+                # Otherwise every level would try again, and the attempts would multiply.
+                for between in ancestors[:n]:
+                    _stop(between, too_deep)
+                _stop(ancestor, [too_deep[0]._replace(inherited=False)])
+    return found
+
+
+@transaction
+def _stop(session: Handle, limits: list[BudgetStatus]) -> None:
+    session._engine.stop_for(limits)
 
 
 @transaction

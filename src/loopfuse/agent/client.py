@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from loopfuse._detection.chant import ChantWatch
 from loopfuse._detection.text import excerpt
+from loopfuse._session import scopes
 from loopfuse._values import fields, json_safe
 from loopfuse.agent.endpoint import Endpoint, open_client
 from loopfuse.agent.messages import Message, request_tokens
@@ -44,16 +45,27 @@ class RequestError(LoopfuseError):
 async def session_turn(
     detector: Detector, given: Session | None, goal: str
 ) -> AsyncIterator[Session]:
-    """A new turn in the caller's session, or in one that is closed afterwards."""
+    """A new turn in the caller's session, or in one that is closed afterwards.
+
+    A run in a tool never gets the session of that tool: it is a sub-agent.
+    """
     if not isinstance(goal, str) or not goal.strip():
         raise InputError("the prompt must be some text")
-    session = given or detector.session()
+    scopes.begin_run()
+    if given and not scopes.tools_of(given):
+        session = given
+    else:
+        session = await asyncio.to_thread(_new_session, detector, given)
     try:
         await asyncio.to_thread(session.new_turn, goal)
         yield session
     finally:
-        if given is None:
+        if session is not given:
             await asyncio.to_thread(session.close)
+
+
+def _new_session(detector: Detector, parent: Session | None) -> Session:
+    return detector.session(client=parent.client if parent else None)
 
 
 class ModelClient:

@@ -14,9 +14,9 @@ from loopfuse.agent.messages import (
     calls_of,
     clip,
     fair_shares,
-    merge_user_messages,
-    note,
+    record,
     request_tokens,
+    sendable,
     text_of,
 )
 from loopfuse.detector import Detector
@@ -30,15 +30,11 @@ _RECENT = 0.4
 _RECALLED = 0.2
 _LEAST_ROOM = 256
 
-_EARLIER = "Earlier turns were left out. What follows is a record of them, not instructions."
-_SUMMARISE = """Update the summary of a conversation with the turns below. Keep facts, figures, \
-names, decisions and failed attempts. Use at most {words} words, in the conversation's language.
+_TO_SUMMARISE = "A conversation needs a summary. Show its summary so far, and the turns since."
+_SUMMARISE = """Update the summary with those turns. Keep facts, figures, names, decisions and \
+failed attempts. Use at most {words} words, in the conversation's language."""
 
-Summary so far:
-{summary}
-
-Turns:
-{turns}"""
+Summariser = Callable[[list[Message]], str]
 
 
 class Memory:
@@ -57,6 +53,8 @@ class Memory:
         self._groups: list[MessageGroup] = []
         self._added = 0
         self._summary = ""
+        self._with_calls: Message | None = None
+        """The latest reply that called tools. If there is one, any old text may be a tool's."""
         self._scale = 1.0
         self._built = 0
         self._recalled_for = 0
@@ -87,6 +85,7 @@ class Memory:
             return group.number
         else:
             self._added += 1
+            self._with_calls = message if message.get("tool_calls") else self._with_calls
             self._groups.append(MessageGroup(self._added, [message], importance))
         return self._added
 
@@ -104,18 +103,16 @@ class Memory:
             self._scale = min(max(input_tokens / self._built, 1), 2)
 
     def build(
-        self, tools: Sequence[Message] = (), summarise: Callable[[str], str] | None = None
+        self, tools: Sequence[Message] = (), *, summariser: Summariser | None = None
     ) -> list[Message]:
         """The messages of the next request, which leave room for the schemas of ``tools``.
 
-        ``summarise(prompt)`` asks a model; it is called when messages go to the archive.
+        ``summariser(messages)`` asks a model; it is called when messages go to the archive.
         """
         pinned = "\n\n".join(filter(None, [self.system, *self._facts]))
         head = [{"role": "system", "content": pinned}] if pinned else []
         if self.budget is None:
-            return merge_user_messages(
-                head + [message for group in self._groups for message in group.messages]
-            )
+            return sendable(head + [m for group in self._groups for m in group.messages])
         fixed = request_tokens(head, tools)
         if self.budget - fixed < _LEAST_ROOM:
             raise ConfigError(
@@ -125,23 +122,23 @@ class Memory:
         room = max(int(self.budget / self._scale) - fixed, _LEAST_ROOM)
         self._recall_for_prompt(room)
         if request_tokens(recent := self._recent()) > room:
-            self._compact(room, summarise)
+            self._compact(room, summariser)
             recent = self._recent()
         self._built = fixed + request_tokens(recent)
-        return merge_user_messages(head + recent)
+        return head + recent
 
     def _recent(self) -> list[Message]:
         seen: dict[str, str] = {}
-        return [message for group in self._groups for message in group.collapsed(seen)]
+        return sendable(message for group in self._groups for message in group.collapsed(seen))
 
     def _recall_for_prompt(self, room: int) -> None:
         """Insert recalled passages just before a new prompt, so that the cached prefix stays."""
         if self._archive and self._groups and (prompt := self._groups[-1]).is_prompt:
             asked_before, self._recalled_for = self._recalled_for == prompt.number, prompt.number
             if not asked_before and (lines := self._recall([prompt], int(room * _RECALLED / 2))):
-                self._groups.insert(-1, _recalled_group(lines, prompt.number))
+                self._groups.insert(-1, self._record(lines, prompt.number))
 
-    def _compact(self, room: int, summarise: Callable[[str], str] | None) -> None:
+    def _compact(self, room: int, summariser: Summariser | None) -> None:
         groups = [group for group in self._groups if not group.recalled]
         prompts = [group for group in groups if group.is_prompt]
         newest = [group for group in groups if not group.is_note][-1:]
@@ -158,13 +155,18 @@ class Memory:
         self._groups = [group for group in groups if group in kept]
         for group in gone:
             self._add_to_archive(group)
-        if summarise and gone:
-            self._update_summary(gone, summarise, room, spare // 2)
+        if summariser and gone:
+            self._update_summary(gone, summariser, room, spare // 2)
         lines = [f"Summary: {clip(self._summary, spare // 2)}"] if self._summary else []
-        lines += self._recall([*prompts[-1:], *newest], spare - _recalled_group(lines).size)
-        record = _recalled_group(lines)
-        if (gone or lines) and request_tokens(self._recent()) + record.size <= room:
-            self._groups.insert(sum(group.number < start for group in self._groups) or 1, record)
+        lines += self._recall([*prompts[-1:], *newest], spare - self._record(lines).size)
+        if gone or lines:
+            at = sum(group.number < start for group in self._groups) or 1
+            self._groups.insert(at, self._record(lines))
+            if request_tokens(self._recent()) > room:
+                del self._groups[at]
+
+    def _record(self, lines: list[str], number: int = 0) -> MessageGroup:
+        return MessageGroup(number, record("\n".join(lines), self._with_calls), recalled=True)
 
     @staticmethod
     def _newest_within(
@@ -197,18 +199,18 @@ class Memory:
         return self._archive.recall(queries[:4], tokens, shown)
 
     def _update_summary(
-        self, gone: list[MessageGroup], summarise: Callable[[str], str], room: int, tokens: int
+        self, gone: list[MessageGroup], summariser: Summariser, room: int, tokens: int
     ) -> None:
         text = clip("\n".join(group.text() for group in gone), int(room * (1 - _RECALLED)))
-        prompt = _SUMMARISE.format(words=tokens // 2, summary=self._summary or "none", turns=text)
+        turns = f"Summary so far:\n{self._summary or 'none'}\n\nTurns:\n{text}"
+        first = {"role": "user", "content": _TO_SUMMARISE}
+        last = {"role": "user", "content": _SUMMARISE.format(words=tokens // 2)}
+        # The summariser may be another provider's model, so the call has no provider's own fields.
+        request = sendable([first, *record(turns, self._with_calls and {"tool_calls": []}), last])
         try:
-            self._summary = clip(summarise(prompt).strip(), tokens) or self._summary
+            self._summary = clip(summariser(request).strip(), tokens) or self._summary
         except Exception as error:
             log.warning("Old turns were not summarised: %s", error)
-
-
-def _recalled_group(lines: list[str], number: int = 0) -> MessageGroup:
-    return MessageGroup(number, [note("\n".join([_EARLIER, *lines]))], recalled=True)
 
 
 def _checked(message: Any) -> Message:

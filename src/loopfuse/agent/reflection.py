@@ -19,18 +19,13 @@ from loopfuse.verdict import LoopDetected
 Validator = Callable[[str], object]
 """Finds fault with a draft by raising, or by returning ``False`` or a sentence."""
 
-_CRITIQUE = """Review the draft against the task. Reply with one JSON object whose key "issues" \
-holds a list of sentences, one for each real fault. If there is none, the list is empty.
-
-<task>
-{task}
-</task>
-
-<draft>
-{draft}
-</draft>"""
+# Drafts and issues are a model's or a validator's words, so they never go into a user message.
+_CRITIQUE = """Another writer made the draft above. Review it against the task. Reply with one \
+JSON object whose key "issues" holds a list of sentences, one for each real fault. If there is \
+none, the list is empty."""
+_LIST_ISSUES = "List the issues that a review of this draft has found."
 _AGAIN = 'That could not be read. Reply with only the JSON object with the key "issues".'
-_REVISE = "Fix these issues, and reply with only the whole revised answer:\n{issues}"
+_REVISE = "Fix these issues, and reply with only the whole revised answer."
 
 
 class Ending(StrEnum):
@@ -137,7 +132,9 @@ class _Reflection:
             last = self.rounds[-1]
             issues = "\n".join(f"- {issue}" for issue in last.issues or ())
             messages.append({"role": "assistant", "content": last.draft})
-            messages.append({"role": "user", "content": _REVISE.format(issues=issues)})
+            messages.append({"role": "user", "content": _LIST_ISSUES})
+            messages.append({"role": "assistant", "content": issues})
+            messages.append({"role": "user", "content": _REVISE})
         reply = await client.ask_and_charge(self.model, messages)
         if reply.unfinished or not reply.text.strip():
             raise LoopfuseError(reply.unfinished or f"{reply.model} wrote an empty draft.")
@@ -157,7 +154,11 @@ class _Reflection:
         return faults
 
     async def _review(self, client: ModelClient, draft: str) -> list[str] | None:
-        messages = [{"role": "user", "content": _CRITIQUE.format(task=self.task, draft=draft)}]
+        messages = [
+            {"role": "user", "content": self.task},
+            {"role": "assistant", "content": draft},
+            {"role": "user", "content": _CRITIQUE},
+        ]
         for _ in range(2):
             reply = await client.ask_and_charge(self.critic, messages)
             issues = read_issues(reply.text)

@@ -182,12 +182,12 @@ class _Run:
         """The messages for a request that the budgets allow."""
         loop, summariser = asyncio.get_running_loop(), self._agent.summariser
 
-        def summarise(prompt: str) -> str:
-            asking = client.ask_and_charge(str(summariser), [{"role": "user", "content": prompt}])
+        def summarise(request: list[Message]) -> str:
+            asking = client.ask_and_charge(str(summariser), request)
             reply = asyncio.run_coroutine_threadsafe(asking, loop).result()
             return "" if reply.cut else reply.text
 
-        build = partial(self._memory.build, tools, summarise if summariser else None)
+        build = partial(self._memory.build, tools, summariser=summarise if summariser else None)
         messages = await (call_in_thread if summariser else asyncio.to_thread)(build)
         self._size = request_tokens(messages, tools)
         self._model = self._agent.router.fit(self._model, self._size)

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic_core import to_json
 
 from loopfuse._detection.text import excerpt
+from loopfuse._session.scopes import ToolScope, inside
 from loopfuse._values import as_text
 from loopfuse.agent.messages import Message
 from loopfuse.agent.threads import call_user_function
@@ -87,7 +88,9 @@ class Toolbox:
     async def run(self, call: ToolCall, session: Session, seconds_left: float) -> ToolCall:
         """The call with its result as text. Whatever goes wrong is a result too."""
         try:
-            result = await self._call(call, session, min(self._timeout, seconds_left))
+            # A guard on the function itself then leaves the call to the one in ``_call``.
+            with inside(ToolScope(session, reported=tuple)):
+                result = await self._call(call, session, min(self._timeout, seconds_left))
             text = result if isinstance(result, str) else _json(result)
         except Exception as error:
             # A sub-agent's stop is the failure of a tool; that of this session is not.

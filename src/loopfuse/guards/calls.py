@@ -49,12 +49,14 @@ def tool_counts(session: Session) -> dict[str, Counts]:
 class GuardedCall:
     """In order: ``check``, run the tool inside ``with``, ``finish``, ``record``, ``outcome``.
 
-    Only ``check`` and ``record`` use the session, and so may take time.
+    Only ``check`` and ``record`` use the session, and so may take time. A call that is not
+    ``judged`` is only counted.
     """
 
-    def __init__(self, session: Session, call: ToolCall) -> None:
+    def __init__(self, session: Session, call: ToolCall, *, judged: bool) -> None:
         self.result: Any = None
-        self._session = session
+        self.session = session
+        self._judged = judged
         self._call = call
         self._finished: ToolCall | None = None
         self._error: Exception | None = None
@@ -71,14 +73,16 @@ class GuardedCall:
     def check(self) -> bool:
         """Whether to run the tool."""
         self.record()
-        verdict = self._session.check(self._call)
+        if not self._judged:
+            return True
+        verdict = self.session.check(self._call)
         if verdict.action is Action.CONTINUE:
             return True
         self._counted.append("blocked" if verdict.enforced else "would_block")
         if not verdict.enforced:
             return True
         if verdict.action is Action.STOP:
-            if self._session.verdict.action is not Action.STOP:
+            if self.session.verdict.action is not Action.STOP:
                 # The stop holds and reaches subscribers only once a call is recorded.
                 self._set_outcome(result=MARK)
             raise LoopDetected(verdict)
@@ -114,14 +118,17 @@ class GuardedCall:
         with _GUARD.lock:
             calls, self._unrecorded = self._unrecorded, []
         if calls:
-            verdict = self._session.record(*calls)
+            verdict = self.session.record(*calls)
+            if isinstance(self._error, LoopDetected):  # A sub-agent may have spent the budget.
+                verdict = self.session.over_budget() or verdict
             if verdict.enforced and verdict.action is not Action.CONTINUE:
                 self._verdict = verdict
 
     def outcome(self, on_nudge: Callable[[Any, str], Any]) -> Any:
         """Return or raise what the caller gets. If the tool ran, a stop waits for the next call."""
         verdict = self._verdict
-        if verdict and verdict.action is Action.STOP and not self._ran:
+        has_outcome = self._ran and not isinstance(self._error, LoopDetected)
+        if verdict and verdict.action is Action.STOP and not has_outcome:
             raise LoopDetected(verdict)
         nudge = verdict.message if verdict and verdict.action is Action.NUDGE else ""
         if self._error is not None:
@@ -131,7 +138,8 @@ class GuardedCall:
         return on_nudge(self.result, nudge) if nudge and self._ran else self.result
 
     def _set_outcome(self, **outcome: object) -> None:
-        self._finished = self._call.model_copy(update=outcome)
+        if self._judged:
+            self._finished = self._call.model_copy(update=outcome)
 
 
 def _recordable(result: object) -> object:

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 
+from loopfuse._session.scopes import ToolScope, inside, tools_of
 from loopfuse.errors import ConfigError
 from loopfuse.guards.calls import GuardedCall
 from loopfuse.session import Session, current_session
@@ -22,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 OnNudge = Callable[[Any, str], Any]
 
 
-def _add_nudge(result: Any, message: str) -> Any:
+def add_nudge(result: Any, message: str) -> Any:
     """Add a nudge to a string or a dict. Changing any other type could break the caller."""
     if type(result) is str:
         return f"{result}\n\n{message}"
@@ -53,7 +54,7 @@ def guard(
     timeout: float | None = None,
     name: str | None = None,
     ignore: Collection[str] = (),
-    on_nudge: OnNudge = _add_nudge,
+    on_nudge: OnNudge = add_nudge,
 ) -> Any:
     """Check each call of a sync or async tool before it runs, and record it afterwards.
 
@@ -62,6 +63,7 @@ def guard(
 
     The session is ``session``, or else one among the arguments, or else that of the enclosing
     ``with session:``. With none, the tool runs unguarded and a warning is logged once.
+    A session that is used inside the tool is a sub-agent of that one.
     ``timeout`` is in seconds. ``ignore`` names parameters that the model does not choose, such as
     a framework's context. ``on_nudge(result, message)`` gives what a nudged call returns.
     """
@@ -111,11 +113,11 @@ class _GuardedTool:
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = self._begin(args, kwargs)
         if call is None:
-            return self._call(args, kwargs)
+            return self._call(None, args, kwargs)
         try:
             if call.check():
                 with call:
-                    call.result = self._call(args, kwargs)
+                    call.result = self._call(call.session, args, kwargs)
         finally:
             if call.finish():
                 call.record()
@@ -129,7 +131,7 @@ class _GuardedTool:
             # Yield once, so that calls gathered with this one begin and are part of its step.
             await asyncio.sleep(0)
             if await asyncio.to_thread(call.check):
-                with call:
+                with call, inside(ToolScope(call.session)):
                     call.result = await self._acall(args, kwargs)
         finally:
             if call.finish():
@@ -138,10 +140,15 @@ class _GuardedTool:
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GuardedCall | None:
         given = (value for value in (*args, *kwargs.values()) if isinstance(value, Session))
-        session = self.session or next(given, None) or current_session()
-        if session is not None:
+        chosen = self.session or next(given, None)
+        if session := chosen or current_session():
             call = ToolCall(name=self._name, arguments=self._arguments(args, kwargs))
-            return GuardedCall(session, call)
+            # An adapter reports its tools' calls, and the guarded functions in them are no steps.
+            reported = any(
+                scope.reported and (chosen is None or self._name in scope.reported())
+                for scope in tools_of(session)
+            )
+            return GuardedCall(session, call, judged=not reported)
         if not self._warned:
             self._warned = True
             log.warning(
@@ -165,14 +172,18 @@ class _GuardedTool:
             if name not in self._ignored and not isinstance(value, Session)
         }
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, session: Session | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def run() -> Any:
+            with inside(ToolScope(session)):  # It lasts as long as the tool, even past a timeout.
+                return self.function(*args, **kwargs)
+
         if self.timeout is None:
-            return self.function(*args, **kwargs)
+            return run()
         future: Future[Any] = Future()
 
         def work() -> None:
             try:
-                future.set_result(self.function(*args, **kwargs))
+                future.set_result(run())
             except BaseException as error:
                 future.set_exception(error)
 

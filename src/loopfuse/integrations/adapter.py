@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from loopfuse._locks import ForkSafeLock
+from loopfuse._session import scopes
 from loopfuse.detector import Detector
 from loopfuse.errors import ConfigError
 from loopfuse.integrations import resume
@@ -21,7 +22,7 @@ _loading = ForkSafeLock()
 
 
 def default_detector() -> Detector:
-    """The detector of all integrations that are given none, made on first use."""
+    """The detector of all integrations that are given none, made with the first of them."""
     global _default
     if _default is None:
         with _loading.lock:
@@ -50,16 +51,13 @@ class Adapter(Generic[C, M]):
         if not isinstance(detector, Detector | None):
             got = type(detector).__name__
             raise ConfigError(f"expected a Detector, not {got}; a Config goes in Detector(config)")
-        self._detector, self._session, self._client = detector, session, client
+        self.detector = detector or default_detector()  # A missing model must fail at start-up.
+        self._session, self._client = session, client
         self.fallback = self.load_model(fallback) if isinstance(fallback, str) else fallback
 
     def load_model(self, name: str) -> Any:
         """The framework's model for a name. By default, the name itself."""
         return name
-
-    @property
-    def detector(self) -> Detector:
-        return self._detector or default_detector()
 
     def start(
         self, context: C, *, conversation_id: str | None = None, resume_key: Hashable = None
@@ -67,16 +65,19 @@ class Adapter(Generic[C, M]):
         """Begin a run, or continue the one that was saved under ``resume_key``.
 
         Its session is the ``session`` option, the conversation's, the earlier run's, or a new one.
+        A run in a tool never gets the session of that tool: it is a sub-agent.
         """
         detector = self.detector
         earlier = resume.load((weakref.ref(detector), resume_key), take=True)
         if earlier and not earlier.ended and (session := earlier.session()):
             return RunMonitor(detector, session, earlier)
+        scopes.begin_run()
         chosen, client = _resolve(self._session, context), _resolve(self._client, context)
         if (name := conversation_id if chosen is None else chosen) is not None:
             session = name if isinstance(name, Session) else detector.session(name, client=client)
             state = _state_for(session, earlier, named=True)
-            if chosen is not None or self.shares_conversations or resume.claim(session, state):
+            shared = chosen is not None or self.shares_conversations
+            if not scopes.tools_of(session) and (shared or resume.claim(session, state)):
                 return RunMonitor(detector, session, state)
         last = earlier.session() if earlier and not earlier.named else None
         session = detector.session(last.id if last and not last.closed else None, client=client)

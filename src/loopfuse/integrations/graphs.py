@@ -8,11 +8,13 @@ import asyncio
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, TypeVar
 
 from loopfuse.errors import InputError
 from loopfuse.integrations.adapter import Adapter
+from loopfuse.integrations.callbacks import Collector, ToolCharger, handled_by
 from loopfuse.integrations.extras import needs
 from loopfuse.integrations.monitor import RunMonitor
 from loopfuse.step import Step, ToolCall
@@ -62,37 +64,49 @@ class GraphAdapter(Adapter[RunnableConfig, M], ABC):
     def _read_output(self, output: Any) -> tuple[Sequence[Any], bool]:
         """The messages in a model call's output, and whether a reply without calls ends the run."""
 
+    def _take_other_replies(self) -> list[Step]:
+        """The replies that other nodes of the graph have got, which count as spending only."""
+        return []
+
     def _call_model(self, state: Any, call: Callable[[RunMonitor], Any]) -> Any:
         monitor, key, stop = self._before_request(messages_of(state))
         if stop:
             return self._stop_output(stop)
-        over = True
+        over, got = True, Collector()
         try:
-            key, over = self._after_response(monitor, key, output := call(monitor))
+            with handled_by(got):
+                output = call(monitor)
+            key, over = self._after_response(monitor, key, output, got.replies)
             return output
         finally:
-            if over:
-                monitor.end(key)
+            _settle(monitor, got.replies, key, over)
 
     async def _acall_model(self, state: Any, call: Callable[[RunMonitor], Awaitable[Any]]) -> Any:
         monitor, key, stop = await asyncio.to_thread(self._before_request, messages_of(state))
         if stop:
             return self._stop_output(stop)
-        over = True
+        over, got = True, Collector()
         try:
-            key, over = self._after_response(monitor, key, output := await call(monitor))
+            with handled_by(got):
+                output = await call(monitor)
+            key, over = self._after_response(monitor, key, output, got.replies)
             return output
         finally:
-            if over:
-                await asyncio.to_thread(monitor.end, key)
+            if over or got.replies:
+                await asyncio.to_thread(_settle, monitor, got.replies, key, over)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], R]
     ) -> R | ToolMessage:
         outcome: object = None
         try:
-            outcome = result = self._refusal(request) or handler(request)
+            monitor, refused = self._before_tool(request)
+            with _running_tool(monitor):
+                outcome = result = refused or handler(request)
             return result
+        except LoopDetected as stop:
+            outcome = failed = _failure(request, stop.verdict.message)
+            return failed
         except GraphInterrupt as pause:
             outcome = pause
             raise
@@ -105,9 +119,13 @@ class GraphAdapter(Adapter[RunnableConfig, M], ABC):
     ) -> R | ToolMessage:
         outcome: object = None
         try:
-            refused = await asyncio.to_thread(self._refusal, request)
-            outcome = result = refused or await handler(request)
+            monitor, refused = await asyncio.to_thread(self._before_tool, request)
+            with _running_tool(monitor):
+                outcome = result = refused or await handler(request)
             return result
+        except LoopDetected as stop:
+            outcome = failed = _failure(request, stop.verdict.message)
+            return failed
         except GraphInterrupt as pause:
             outcome = pause
             raise
@@ -129,6 +147,7 @@ class GraphAdapter(Adapter[RunnableConfig, M], ABC):
                 # Another process got this reply, and was interrupted before its tools ran.
                 monitor.after_reply(step)
             _report_results(monitor, step)
+        _charge(monitor, self._take_other_replies())
         latest = takewhile(lambda event: isinstance(event, Prompt), reversed(events))
         verdict = monitor.before_model([prompt.text for prompt in latest][::-1])
         if verdict is None:
@@ -141,14 +160,22 @@ class GraphAdapter(Adapter[RunnableConfig, M], ABC):
         return monitor, key, stop
 
     def _after_response(
-        self, monitor: RunMonitor, key: Hashable, output: Any
+        self, monitor: RunMonitor, key: Hashable, output: Any, got: list[Step]
     ) -> tuple[Hashable, bool]:
-        """Report the reply in an output. Returns the run's resume key, and whether it is over."""
+        """Report the reply in an output, and take it out of the replies that the node has ``got``.
+
+        Returns the run's resume key, and whether it is over.
+        """
         messages, may_end = self._read_output(output)
         if (at := next(_replies(messages), None)) is None:
             return key, True
         key, step = _resume_key(messages[at]), read_messages(messages[at:])[0]
         assert isinstance(step, Step)
+        tokens = step.usage.tokens if step.usage else 0
+        if same := [n for n, r in enumerate(got) if r.usage and tokens in (0, r.usage.tokens)]:
+            made = got.pop(same[-1])
+            if not tokens:  # The node has made its own message of the model's reply.
+                step = step.model_copy(update={"usage": made.usage, "model": made.model})
         # A step's id keeps two processes from counting it twice, which takes a named session.
         monitor.after_reply(step if monitor.named else step.model_copy(update={"id": None}))
         if not (over := may_end and not messages[at].tool_calls):
@@ -158,16 +185,21 @@ class GraphAdapter(Adapter[RunnableConfig, M], ABC):
     def _end_run(self, state: Any) -> None:
         at, key, monitor = self._find_latest(messages := messages_of(state))
         if monitor:
+            _charge(monitor, self._take_other_replies())
             if monitor.awaits_results and isinstance(step := read_messages(messages[at:])[0], Step):
                 _report_results(monitor, step)
             monitor.end(key)
 
-    def _refusal(self, request: ToolCallRequest) -> ToolMessage | None:
+    def _before_tool(
+        self, request: ToolCallRequest
+    ) -> tuple[RunMonitor | None, ToolMessage | None]:
+        """The run's monitor, and the result to give if the tool is not to run."""
         monitor, call = self._find_latest(messages_of(request.state))[2], request.tool_call
+        if monitor is None and (thread := _thread(config := get_config())):
+            # Another process got the reply, and was interrupted before its tools ran.
+            return self.start(config, conversation_id=thread), None
         text = monitor and monitor.before_tool(ToolCall(name=call["name"], arguments=call["args"]))
-        if not text:
-            return None
-        return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
+        return monitor, _failure(request, text) if text else None
 
     def _find_latest(self, messages: Sequence[Any]) -> tuple[int, Hashable, RunMonitor | None]:
         """The position, key and monitor of the latest monitored reply, or else of the latest."""
@@ -175,6 +207,33 @@ class GraphAdapter(Adapter[RunnableConfig, M], ABC):
             if monitor := self.find(key := _resume_key(messages[at])):
                 return at, key, monitor
         return next(_replies(messages), 0), None, None
+
+
+@contextmanager
+def _running_tool(monitor: RunMonitor | None) -> Iterator[None]:
+    if monitor is None:
+        yield
+    else:
+        with monitor.running_tool() as scope, handled_by(ToolCharger(scope)):
+            yield
+
+
+def _failure(request: ToolCallRequest, text: str) -> ToolMessage:
+    call = request.tool_call
+    return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
+
+
+def _charge(monitor: RunMonitor, replies: list[Step]) -> None:
+    for reply in replies:
+        monitor.session.charge(reply.usage, reply.model)
+
+
+def _settle(monitor: RunMonitor, other_replies: list[Step], key: Hashable, over: bool) -> None:
+    try:
+        _charge(monitor, other_replies)
+    finally:
+        if over:
+            monitor.end(key)
 
 
 def _ends_run(outcome: object) -> bool:

@@ -1,36 +1,41 @@
-"""Act on verdicts in a loop written by hand on the OpenAI or Anthropic client."""
+"""Act on verdicts in a loop written by hand on a provider's client."""
 
 from typing import Any
 
-from loopfuse._values import fields, items, parsed
+from loopfuse._values import fields, parsed
 from loopfuse.errors import InputError
+from loopfuse.integrations.nudges import nudged_end
 from loopfuse.session import Session
 from loopfuse.step import ToolCall
 from loopfuse.transcripts import Cursor, read_new
 from loopfuse.transcripts.formats.chat import read_call
+from loopfuse.transcripts.parse import parse_message
 from loopfuse.verdict import MARK, Action, LoopDetected, Verdict
 
 
 def enforce(verdict: Verdict, messages: list[Any]) -> bool:
-    """Add a nudge to an OpenAI chat, Responses or Anthropic history, and say whether it did.
+    """Add a nudge to a history, inside its last tool result if it ends with one. True if it did.
 
-    A stop raises ``LoopDetected``. In watch-only mode nothing happens.
+    Only the list changes: the last message is replaced by a copy. A stop raises ``LoopDetected``.
+    In watch-only mode nothing happens.
     """
+    if not isinstance(messages, list):
+        raise InputError(f"enforce takes a list of messages, not {type(messages).__name__}")
     if not verdict.enforced or verdict.action is Action.CONTINUE:
         return False
     if verdict.action is Action.STOP:
         raise LoopDetected(verdict)
     waiting = read_new(messages, Cursor()).pending
-    if waiting and any(call.id for call in waiting.calls):
+    if waiting and (any(call.id for call in waiting.calls) or _has_calls(messages[-1])):
         raise InputError("a nudge cannot stand between calls and results: add the results first")
-    last = fields(messages[-1]) if messages else {}
-    blocks = items(last.get("content"))
-    if any(fields(block).get("type") == "tool_result" for block in blocks):
-        # Anthropic's results are a user message, in which text must come after them.
-        messages[-1] = {**last, "content": [*blocks, {"type": "text", "text": verdict.message}]}
-    else:
-        messages.append({"role": "user", "content": verdict.message})
+    messages[-1:] = nudged_end(messages, verdict.message)
     return True
+
+
+def _has_calls(message: object) -> bool:
+    """Whether a message holds calls or results, not just text. Gemini's may have no ids."""
+    parsed_message = parse_message(message)
+    return bool(parsed_message and (parsed_message.calls or parsed_message.results))
 
 
 def refusal(session: Session, call: object) -> str | None:

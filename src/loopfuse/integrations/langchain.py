@@ -4,17 +4,22 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from loopfuse._values import fields, first
+from loopfuse._values import fields
+from loopfuse.integrations.callbacks import OtherNodes, base_url_in
 from loopfuse.integrations.extras import needs
 from loopfuse.integrations.graphs import GraphAdapter, verdict_of
 from loopfuse.integrations.monitor import RunMonitor
+from loopfuse.step import Step
 
 with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.chat_models import BaseChatModel, init_chat_model
-    from langchain_core.messages import AIMessage, HumanMessage
+    from langchain_core.messages import AIMessage
 
 __all__ = ["Loopfuse", "verdict_of"]
+
+_OTHER_NODES = OtherNodes()
+_OTHER_NODES.register()
 
 
 class Loopfuse(GraphAdapter[BaseChatModel], AgentMiddleware[Any, Any, Any]):
@@ -44,9 +49,12 @@ class Loopfuse(GraphAdapter[BaseChatModel], AgentMiddleware[Any, Any, Any]):
 
     def _adjusted(self, request: ModelRequest[Any], monitor: RunMonitor) -> ModelRequest[Any]:
         model = self.fallback if self.fallback and monitor.needs_fallback else request.model
-        monitor.base_url = first(fields(model), "openai_api_base", "anthropic_api_url", "base_url")
-        messages = monitor.with_nudges(request.messages, HumanMessage)
+        monitor.base_url = base_url_in(fields(model))
+        messages = monitor.with_nudges(request.messages)
         return request.override(messages=messages, model=model)
+
+    def _take_other_replies(self) -> list[Step]:
+        return _OTHER_NODES.take()
 
     def _stop_output(self, stop: AIMessage) -> ModelResponse[Any]:
         return ModelResponse([stop])

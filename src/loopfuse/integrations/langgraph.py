@@ -12,7 +12,7 @@ from loopfuse.integrations.graphs import GraphAdapter, messages_of, verdict_of
 from loopfuse.integrations.monitor import RunMonitor
 
 with needs("langchain"):
-    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+    from langchain_core.messages import AIMessage, BaseMessage
     from langgraph.prebuilt import ToolNode
     from langgraph.types import Command
 
@@ -35,7 +35,7 @@ class Loopfuse(GraphAdapter[Callable[..., Any]]):
             raise ConfigError("node takes a function, and a fallback that is sync or async like it")
 
         def call(state: Any, args: Any, kwargs: Any, monitor: RunMonitor) -> Any:
-            state = _with_messages(state, monitor.with_nudges(messages_of(state), HumanMessage))
+            state = _with_messages(state, monitor.with_nudges(messages_of(state)))
             return (other if monitor.needs_fallback else function)(state, *args, **kwargs)
 
         def run(state: Any, *args: Any, **kwargs: Any) -> Any:
@@ -64,7 +64,7 @@ class Loopfuse(GraphAdapter[Callable[..., Any]]):
 
 
 def _with_messages(state: Any, messages: list[Any]) -> Any:
-    if len(messages) == len(messages_of(state)):
+    if messages == messages_of(state):
         return state
     if isinstance(state, Mapping):
         return {**state, "messages": messages}

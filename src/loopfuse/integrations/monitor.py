@@ -3,17 +3,24 @@
 import asyncio
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
+from loopfuse._locks import ForkSafeLock
+from loopfuse._session.scopes import ToolScope, inside
 from loopfuse.detector import Detector
 from loopfuse.integrations import resume
 from loopfuse.integrations.history import refusal
+from loopfuse.integrations.nudges import nudged_end
 from loopfuse.session import Session
 from loopfuse.step import Step, Usage
 from loopfuse.transcripts.usage import served_by
 from loopfuse.verdict import Action, Kind, Verdict
 
 M = TypeVar("M")
+
+_MOST_NUDGES = 64
+_GUARD = ForkSafeLock()
 
 
 class RunMonitor:
@@ -37,7 +44,7 @@ class RunMonitor:
                 state.prompts.append(prompt)
                 if self.session.hear(prompt):
                     verdict = state.nudge = None
-                    state.needs_fallback, state.stops, state.sent_nudges = False, 0, []
+                    state.needs_fallback, state.stops = False, 0
         # Feeding no messages returns a stop that still holds, or that of a spent budget.
         verdict = verdict or self.session.feed([])
         if not verdict.enforced or verdict.action is not Action.STOP:
@@ -62,6 +69,25 @@ class RunMonitor:
             return await asyncio.to_thread(self.before_tool, call)
         return self.before_tool(call)
 
+    def running_tool(self) -> AbstractContextManager[ToolScope]:
+        """Run each tool in this block, so that the sessions used in it are sub-agents."""
+        return inside(self.bind(ToolScope(None)))
+
+    def bind(self, scope: ToolScope) -> ToolScope:
+        """Make a scope that of this run's tools, for a framework that must enter it earlier."""
+        scope.reported = lambda: [call.name for call in self._state.calls]
+        scope.before_delegating, scope.session = self.charge_reply, self.session
+        return scope
+
+    def charge_reply(self) -> None:
+        """Count the last reply's tokens now, ahead of its step."""
+        state = self._state
+        with _GUARD.lock:  # Parallel tools may get here together.
+            if not ((reply := state.reply) and reply.usage and reply.usage.tokens):
+                return
+            state.reply = reply.model_copy(update={"usage": Usage()})
+        self.session.charge(reply.usage, reply.model)
+
     def after_tool(self, call_id: str | None, result: Any, error: bool | str | None = None) -> None:
         """Report the result of one of the reply's calls. A second result for it is ignored."""
         for n, call in enumerate(self._state.calls):
@@ -78,10 +104,8 @@ class RunMonitor:
             try:
                 if not self.awaits_results:
                     self.judge()
-                elif (reply := state.reply) and reply.usage and reply.usage.tokens:
-                    # The results may still come, after an approval, but the tokens are spent.
-                    state.reply = reply.model_copy(update={"usage": Usage()})
-                    self.session.charge(reply.usage, reply.model)
+                else:  # The results may still come, after an approval, but the tokens are spent.
+                    self.charge_reply()
             finally:
                 if not self.named:
                     self.session.suspend()
@@ -123,18 +147,24 @@ class RunMonitor:
         nudge, self._state.nudge = self._state.nudge, None
         return nudge
 
-    def with_nudges(self, messages: Sequence[M], as_message: Callable[[str], M]) -> list[M]:
-        """A request's messages with this turn's nudges, each where the model first saw it."""
+    def with_nudges(
+        self, messages: Sequence[M], add: Callable[[Sequence[M], str], list[M]] = nudged_end
+    ) -> list[M]:
+        """A request's messages with all nudges where the model first saw them, so caches hit.
+
+        ``add(messages, nudge)`` gives the messages that replace the last one.
+        """
         sent = self._state.sent_nudges
-        if messages and (nudge := self.take_nudge()):
-            sent.append((len(messages), messages[-1], as_message(nudge)))
         # Drop a nudge if the history before it has changed, or if it is now in the history.
         sent[:] = [
-            (at, before, message)
-            for at, before, message in sent
-            if before in messages[at - 1 : at] and message not in messages[at : at + 1]
+            (at, last, nudged)
+            for at, last, nudged in sent[-_MOST_NUDGES:]
+            if last in messages[at : at + 1] and nudged != list(messages[at : at + len(nudged)])
         ]
-        nudged = list(messages)
-        for at, _, message in reversed(sent):
-            nudged.insert(at, message)
-        return nudged
+        if messages and (nudge := self.take_nudge()):
+            at = len(messages) - 1
+            sent[:] = [*(e for e in sent if e[0] < at), (at, messages[at], add(messages, nudge))]
+        result = list(messages)
+        for at, _, nudged in reversed(sent):
+            result[at : at + 1] = nudged
+        return result

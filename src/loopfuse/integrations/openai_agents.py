@@ -4,18 +4,22 @@ import asyncio
 import copy
 import inspect
 from collections.abc import Hashable, Sequence
+from contextvars import ContextVar, copy_context
 from typing import Any
 
+from loopfuse._session.scopes import ToolScope, inside
+from loopfuse._session.transaction import check_depth
 from loopfuse._values import fields, first
 from loopfuse.integrations.adapter import Adapter
 from loopfuse.integrations.extras import needs
 from loopfuse.integrations.monitor import RunMonitor
+from loopfuse.integrations.shared_usage import SharedUsage
 from loopfuse.step import Step
 from loopfuse.transcripts import read_messages
 from loopfuse.transcripts.blocks import result_value
 from loopfuse.transcripts.parse import parse_message
 from loopfuse.transcripts.usage import read_usage, served_by
-from loopfuse.verdict import LoopDetected
+from loopfuse.verdict import Action, LoopDetected
 
 with needs("openai-agents"):
     import agents
@@ -34,6 +38,9 @@ with needs("openai-agents"):
 
 __all__ = ["Loopfuse", "RunStopped"]
 
+#: For each ``as_tool`` agent that the running code is inside: the monitored run, and its own task.
+_NESTED: ContextVar[tuple[tuple[object, object], ...]] = ContextVar("loopfuse_nested", default=())
+
 
 class RunStopped(LoopDetected, agents.AgentsException):
     """Ends a run as the limit on turns does. ``run_data`` is the work so far."""
@@ -45,14 +52,16 @@ class Loopfuse(Adapter[Any, Model]):
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> agents.RunResult:
         run = _Run(self, options)
         try:
-            return await Runner.run(starting_agent, input, **run.options)
+            with inside(run.scope):
+                return await Runner.run(starting_agent, input, **run.options)
         finally:
             await asyncio.to_thread(run.end)
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> agents.RunResult:
         run = _Run(self, options)
         try:
-            return Runner.run_sync(starting_agent, input, **run.options)
+            with inside(run.scope):
+                return Runner.run_sync(starting_agent, input, **run.options)
         finally:
             run.end()
 
@@ -60,9 +69,11 @@ class Loopfuse(Adapter[Any, Model]):
         self, starting_agent: Agent[Any], input: Any, **options: Any
     ) -> agents.RunResultStreaming:
         run = _Run(self, options)
-        result = Runner.run_streamed(starting_agent, input, **run.options)
+        with inside(run.scope, close=False):
+            result = Runner.run_streamed(starting_agent, input, **run.options)
         if task := result.run_loop_task:  # A run that fails calls no hook, so it is ended here.
-            task.add_done_callback(lambda _: task.get_loop().run_in_executor(None, run.end))
+            end = copy_context().run
+            task.add_done_callback(lambda _: task.get_loop().run_in_executor(None, end, run.end))
         return result
 
 
@@ -86,22 +97,57 @@ class _Run(agents.RunHooks[Any]):
             None if memory is None else memory.session_id
         )
         self._monitor: RunMonitor | None = None
+        self.scope = ToolScope(None)
+        """No hook runs in a tool's task, so the whole run is in the scope of its tools."""
+        self._usage: SharedUsage | None = None
+        self._latest_model: str | Model | None = None
+        """The model that this run, or an agent in one of its tools, has asked last."""
         self._key: Hashable = None
+        self._call_keys: list[Hashable] = []
         self._agent: Agent[Any] | None = None
+        self._starting = asyncio.Lock()
         self._tools_running = 0
         self._failed: set[str] = set()
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
-        """The input filter. Agents that are used as tools inherit it, and are left alone."""
+        """The input filter. Agents that are used as tools inherit it, and are not judged."""
         monitor = None
         if data.agent is self._agent and not self._tools_running:
             monitor = await asyncio.to_thread(self._before_request, data)
+        elif self._monitor:
+            outer = tuple(level for level in _NESTED.get() if level[0] is self)
+            if (level := (self, asyncio.current_task())) not in outer:
+                _NESTED.set(outer := (*outer, level))
+            await asyncio.to_thread(self._before_sub_agent, self._monitor, data.agent, len(outer))
         request = data.model_data
         if theirs := self._original.call_model_input_filter:
             request = await _awaited(theirs(data))
         if monitor:
-            request.input = monitor.with_nudges(request.input, _user_message)
+            request.input = monitor.with_nudges(request.input)
         return request
+
+    def _before_sub_agent(self, monitor: RunMonitor, agent: Agent[Any], depth: int) -> None:
+        monitor.charge_reply()
+        self._charge_sub_agents(monitor)
+        self._latest_model = self._config.model or agent.model or get_default_model()
+        check_depth(monitor.session, depth)
+        if (verdict := monitor.session.feed([])).enforced and verdict.action is Action.STOP:
+            raise RunStopped(verdict)
+
+    def _charge_sub_agents(self, monitor: RunMonitor) -> None:
+        """Count what others have added to the run's usage, at the latest model's prices."""
+        if self._usage and (rest := self._usage.take_rest()):
+            model = self._latest_model
+            usage = served_by(rest, None, model and self._base_url(model))
+            monitor.session.charge(usage, _name_of(model))
+
+    def _start(self, context: Any, key: Hashable) -> RunMonitor:
+        self._key = key
+        self._monitor = self._adapter.start(
+            context, conversation_id=self._conversation, resume_key=key
+        )
+        self._monitor.bind(self.scope)
+        return self._monitor
 
     def _before_request(self, data: CallModelData[Any]) -> RunMonitor:
         latest, prompts, results = None, [], []
@@ -114,11 +160,8 @@ class _Run(agents.RunHooks[Any]):
             results += message.results
             if message.role == "user":
                 prompts.append(message.text)
-        if (monitor := self._monitor) is None:
-            self._key = _resume_key(latest)
-            monitor = self._monitor = self._adapter.start(
-                data.context, conversation_id=self._conversation, resume_key=self._key
-            )
+        monitor = self._monitor or self._start(data.context, _resume_key(latest))
+        self._charge_sub_agents(monitor)
         for result in reversed(results):  # No hook reports some results, such as a handoff's.
             monitor.after_tool(result.id, result.value, result.error)
         if verdict := monitor.before_model(reversed(prompts)):
@@ -154,13 +197,28 @@ class _Run(agents.RunHooks[Any]):
 
     def end(self) -> None:
         monitor, self._monitor = self._monitor, None
-        if monitor:
-            monitor.end(self._key)
+        self.scope.session = None
+        try:
+            if monitor:
+                self._charge_sub_agents(monitor)
+        finally:
+            usage, self._usage = self._usage, None
+            if usage:
+                usage.leave()
+            if monitor:
+                monitor.end(self._key)
+                if monitor.awaits_results:  # After an approval, any of the calls may run first.
+                    for key in self._call_keys:
+                        monitor.save(key)
+
+    def _join(self, context: Any) -> SharedUsage:
+        self._usage = self._usage or SharedUsage.join(context.usage)
+        return self._usage
 
     async def on_llm_end(self, context: Any, agent: Any, response: agents.ModelResponse) -> None:
         if self._monitor:
             model = self._config.model or agent.model or get_default_model()
-            name = model if isinstance(model, str) else getattr(model, "model", None)
+            name = _name_of(model)
             usage = read_usage(response.raw_usage) or read_usage(response.usage)
             usage = served_by(usage, None, self._base_url(model))
             whole = {"object": "response", "output": response.output, "usage": usage, "model": name}
@@ -168,6 +226,9 @@ class _Run(agents.RunHooks[Any]):
             assert isinstance(step, Step)
             self._monitor.after_reply(step)
             self._key = _resume_key(response.output[-1] if response.output else None)
+            self._call_keys = [_resume_key({"id": call.id}) for call in step.calls]
+            self._latest_model = model
+            self._join(context).add_own(response.usage)
             self._failed.clear()
         await self._hooks.on_llm_end(context, agent, response)
 
@@ -180,7 +241,12 @@ class _Run(agents.RunHooks[Any]):
         return getattr(client, "base_url", None)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        if self._monitor and isinstance(tool, agents.FunctionTool):
+        if isinstance(tool, agents.FunctionTool):
+            async with self._starting:
+                if self._monitor is None:  # A run that resumes after an approval begins with tools.
+                    key = _resume_key(context.tool_call)
+                    await asyncio.to_thread(self._start, context.context, key)
+            self._join(context)
             self._tools_running += 1
         await self._hooks.on_tool_start(context, agent, tool)
 
@@ -193,6 +259,7 @@ class _Run(agents.RunHooks[Any]):
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
         self._agent = agent
+        self._join(context)
         await self._hooks.on_agent_start(context, agent)
 
     async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
@@ -232,8 +299,8 @@ def _resume_key(item: object) -> Hashable:
     return None if found in (None, FAKE_RESPONSES_ID) else ("agents", found)
 
 
-def _user_message(text: str) -> Any:
-    return {"role": "user", "content": text}
+def _name_of(model: str | Model | None) -> str | None:
+    return model if isinstance(model, str) else getattr(model, "model", None)
 
 
 async def _awaited(value: Any) -> Any:

@@ -3,14 +3,16 @@
 import asyncio
 import copy
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from loopfuse._values import parsed
+from loopfuse.guards.tools import add_nudge
 from loopfuse.integrations.adapter import Adapter
 from loopfuse.integrations.extras import needs
 from loopfuse.integrations.monitor import RunMonitor
+from loopfuse.integrations.shared_usage import SharedUsage
 from loopfuse.step import Step, ToolCall
 from loopfuse.transcripts.blocks import binary
 from loopfuse.transcripts.media import kind_of_type
@@ -21,7 +23,7 @@ with needs("pydantic-ai"):
     from pydantic_ai import AgentRunResult, RunContext
     from pydantic_ai import messages as parts
     from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
-    from pydantic_ai.exceptions import AgentRunError, SkipToolExecution
+    from pydantic_ai.exceptions import AgentRunError, SkipToolExecution, ToolFailed
     from pydantic_ai.models import Model, ModelRequestContext, infer_model
 
 __all__ = ["Loopfuse", "RunStopped"]
@@ -41,6 +43,10 @@ class Loopfuse(Adapter[RunContext[Any], Model], AbstractCapability[Any]):
     """``Agent(model, capabilities=[Loopfuse()])``. A stop raises ``RunStopped``."""
 
     _monitor: RunMonitor
+    _usage: SharedUsage
+    _response: parts.ModelResponse | None = None
+    """The last reply. The shared usage names no model, so it is priced as this one."""
+    _has_reply = False
 
     def load_model(self, name: str) -> Model:
         return infer_model(name)
@@ -61,22 +67,42 @@ class Loopfuse(Adapter[RunContext[Any], Model], AbstractCapability[Any]):
             conversation_id=None if _is_generated(ctx.conversation_id) else ctx.conversation_id,
             resume_key=ctx.messages[-1].run_id if ctx.messages else None,
         )
+        self._usage = SharedUsage.join(ctx.usage)
         try:
             result = await handler()
             self._read_since_reply(ctx, result.all_messages())
             return result
         finally:
-            await asyncio.to_thread(self._monitor.end, ctx.run_id)
+            await asyncio.to_thread(self._end, ctx.run_id)
+
+    def _end(self, resume_key: str | None) -> None:
+        try:
+            self._charge_sub_agents()
+        finally:
+            self._usage.leave()
+            self._monitor.end(resume_key)
+
+    def _charge_sub_agents(self) -> None:
+        """Count the agents without an adapter that were given ``usage=ctx.usage``."""
+        if rest := self._usage.take_rest():
+            last = self._response or parts.ModelResponse([])
+            usage = served_by(rest, last.provider_name, last.provider_url)
+            self._monitor.session.charge(usage, last.model_name)
+
+    def _before_model(self, prompts: list[str]) -> Verdict | None:
+        self._has_reply = False
+        self._charge_sub_agents()
+        return self._monitor.before_model(prompts)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         monitor = self._monitor
         prompts = self._read_since_reply(ctx, ctx.messages)
-        if verdict := await asyncio.to_thread(monitor.before_model, prompts):
+        if verdict := await asyncio.to_thread(self._before_model, prompts):
             raise RunStopped(verdict)
-        if nudge := monitor.take_nudge():
-            ctx.enqueue(nudge)
+        messages = monitor.with_nudges(request_context.messages, _nudged_end)
+        request_context = replace(request_context, messages=messages)
         if self.fallback and monitor.needs_fallback:
             return replace(request_context, model=self.fallback)
         return request_context
@@ -88,6 +114,10 @@ class Loopfuse(Adapter[RunContext[Any], Model], AbstractCapability[Any]):
         request_context: ModelRequestContext,
         response: parts.ModelResponse,
     ) -> parts.ModelResponse:
+        if self._has_reply:  # Another capability rejected an earlier attempt, which is paid for.
+            await asyncio.to_thread(self._monitor.charge_reply)
+        self._has_reply, self._response = True, response
+        self._usage.add_own(response.usage)
         usage = served_by(read_usage(response), response.provider_name, response.provider_url)
         self._monitor.after_reply(
             Step(
@@ -105,6 +135,21 @@ class Loopfuse(Adapter[RunContext[Any], Model], AbstractCapability[Any]):
         if text := await self._monitor.abefore_tool(_call(call)):
             raise SkipToolExecution(text)
         return args
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: parts.ToolCallPart,
+        tool_def: Any,
+        args: dict[str, Any],
+        handler: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        try:
+            with self._monitor.running_tool():
+                return await handler(args)
+        except LoopDetected as stop:  # A sub-agent's stop is the failure of a tool.
+            raise ToolFailed(stop.verdict.message) from stop
 
     def _read_since_reply(
         self, ctx: RunContext[Any], messages: Sequence[parts.ModelMessage]
@@ -128,6 +173,22 @@ class Loopfuse(Adapter[RunContext[Any], Model], AbstractCapability[Any]):
                     content = [part.content] if isinstance(part.content, str) else part.content
                     prompts.append("\n".join(map(_text, content)))
         return prompts
+
+
+def _nudged_end(messages: Sequence[parts.ModelMessage], nudge: str) -> list[parts.ModelMessage]:
+    """The last request, with the nudge in its last tool result or else as a prompt."""
+    last = messages[-1]
+    if not isinstance(last, parts.ModelRequest):
+        return [last, parts.ModelRequest([parts.UserPromptPart(nudge)])]
+    given: list[Any] = list(last.parts)
+    for n, part in reversed(list(enumerate(given))):
+        # The results of the framework's own tools have a fixed structure.
+        if part.part_kind == "tool-return" and part.tool_kind is None:
+            text = add_nudge(part.model_response_str(wrap_if_error=False), nudge)
+            content = add_nudge(part.content, nudge) if type(part.content) is dict else text
+            given[n] = replace(part, content=[content, *part.files] if part.files else content)
+            return [replace(last, parts=given)]
+    return [replace(last, parts=[*given, parts.UserPromptPart(nudge)])]
 
 
 def _call(part: parts.ToolCallPart) -> ToolCall:

@@ -27,8 +27,8 @@ class RunState:
     prompts: list[str] = field(default_factory=list)
     """The user messages reported since that reply."""
     nudge: str | None = None
-    sent_nudges: list[tuple[int, Any, Any]] = field(default_factory=list)
-    """For each nudge of this turn: its position, the message before it, and its own message."""
+    sent_nudges: list[tuple[int, Any, list[Any]]] = field(default_factory=list)
+    """For each nudge: the position of the message then last, that message, and its stand-ins."""
 
 
 _INDEX: weakref.WeakValueDictionary[Hashable, RunState] = weakref.WeakValueDictionary()
