@@ -58,7 +58,7 @@ def test_outputs_are_private_also_in_place_of_a_public_file(option, exists):
         "eval logs --labels labels.html --html labels.html",
         "demo --config settings.html --html settings.html",
         "tune logs -o new --html new",
-        "tune logs --config quick.toml -o quick.toml",
+        "tune logs --config settings.html --html settings.html",
     ],
 )
 def test_an_output_is_no_other_output_and_no_input(command):

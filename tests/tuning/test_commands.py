@@ -121,7 +121,7 @@ def test_it_says_when_a_budget_of_steps_breaks_the_budget_of_stops():
 def test_tune_prints_the_curve_and_keeps_what_the_file_held(tmp_path):
     runs = write(tmp_path / "runs.jsonl", RUNS)
     (out := tmp_path / "mine.toml").write_text(old := "# Mine.\nsemantic = false\n")
-    text = loopfuse("tune", runs, "--config", "quick.toml", "-o", out, "--max-false-alarms", "4%")
+    text = loopfuse("tune", runs, "--config", out, "-o", out, "--max-false-alarms", "4%")
     assert "> 4%" in text
     assert "mine.toml.1.bak" in text.replace(" ", "")
     assert (tmp_path / "mine.toml.1.bak").read_text() == old

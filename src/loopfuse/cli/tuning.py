@@ -92,7 +92,9 @@ def tune(
     jobs: options.Jobs = 1,
 ) -> None:
     """Find the thresholds that catch most loops within a budget of false alarms."""
-    check_outputs({"--output": output, "--html": html}, [*files, labels, config])
+    # The settings may be written over those that they started from, which ``_save`` backs up.
+    check_outputs({"--output": output, "--html": html}, [*files, labels])
+    check_outputs({"--html": html}, [config])
 
     from loopfuse import tuning
     from loopfuse.cli import figures
