@@ -9,6 +9,7 @@ from typing import Any
 from loopfuse._locks import ForkSafeLock
 from loopfuse._values.nudges import without_nudge
 from loopfuse._values.placeholders import unreadable
+from loopfuse.guards.opaque import OpaqueArguments
 from loopfuse.session import Session
 from loopfuse.step import ToolCall
 from loopfuse.verdict import MARK, Action, LoopDetected, Verdict
@@ -34,6 +35,7 @@ class _ToolActivity:
     finished: list[ToolCall] = field(default_factory=list)
     """Calls that are recorded once all the calls that overlap with them have finished."""
     counts: dict[str, Counter[str]] = field(default_factory=dict)
+    opaque: OpaqueArguments = field(default_factory=OpaqueArguments)
 
 
 _GUARD = ForkSafeLock()
@@ -75,6 +77,7 @@ class GuardedCall:
         self.record()
         if not self._judged:
             return True
+        self._call = self._activity.opaque.named(self._call)
         verdict = self.session.check(self._call)
         if verdict.action is Action.CONTINUE:
             return True
