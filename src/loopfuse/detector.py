@@ -14,7 +14,7 @@ from loopfuse._session.engine import Components
 from loopfuse._session.events import Subscriber
 from loopfuse._session.local import LocalCopy
 from loopfuse._session.registry import Entry
-from loopfuse._session.replica import Replica, Replicas
+from loopfuse._session.replica import Replicas
 from loopfuse._session.state import unpack_snapshot
 from loopfuse._values import expect
 from loopfuse.config import Config
@@ -122,7 +122,7 @@ class Detector:
 
     def _make(self, session_id: str) -> tuple[Session, Entry]:
         budgets, replicas = self._components.budgets, self._replicas
-        copy = Replica(budgets, replicas, session_id) if replicas else LocalCopy(budgets)
+        copy = replicas.open(budgets, session_id) if replicas else LocalCopy(budgets)
         entry = Entry(session_id, copy)
         return Session(self._components, entry), entry
 

@@ -169,14 +169,13 @@ class Session(Handle):
         """The run may be over. The session is closed after 1,000 more are, unless it is used."""
         if self._components.events.subscribers:
             self._announce_suspension()
+        self._entry.copy.used_elsewhere = False
         if oldest := self._components.registry.suspend(self, self._entry):
-            oldest.close()
+            oldest._close(unless_continued=True)
 
     def close(self) -> None:
         """Free the id and the store's copy. This object keeps its figures, to be read."""
-        entry = self._entry
-        if self._components.registry.remove(entry):
-            entry.copy = LocalCopy(self._components.budgets, State(self._erase()), entry.copy.guard)
+        self._close(unless_continued=False)
 
     @property
     def id(self) -> str:
@@ -219,11 +218,11 @@ class Session(Handle):
         return self._entry.notes
 
     def __enter__(self) -> Self:
-        scopes.enter(self)
+        scopes.enter(self, self._entry.blocks)
         return self
 
     def __exit__(self, *_: object) -> None:
-        scopes.leave(self)
+        scopes.leave(self._entry.blocks)
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -252,12 +251,19 @@ class Session(Handle):
     def _announce_suspension(self) -> None:
         self._engine.emit("suspend", self._engine.latest())
 
+    def _close(self, *, unless_continued: bool) -> None:
+        entry = self._entry
+        if self._components.registry.remove(entry):
+            state = State(self._erase(unless_continued))
+            entry.copy = LocalCopy(self._components.budgets, state, entry.copy.guard)
+
     @transaction
-    def _erase(self) -> SessionTotals:
+    def _erase(self, unless_continued: bool) -> SessionTotals:
         """Leave an empty session in the store, and return the totals that it had."""
         engine = self._engine
         engine.emit("close", engine.latest())
-        engine.state.replace_with(State())
+        if not (unless_continued and self._entry.copy.used_elsewhere):
+            engine.state.replace_with(State())
         return engine.totals
 
 

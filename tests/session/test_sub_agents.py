@@ -1,6 +1,7 @@
 """A sub-agent draws on the budgets of the sessions above it."""
 
 import asyncio
+import contextvars
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -99,3 +100,21 @@ def test_a_parents_cost_budget_needs_the_sub_agents_price(make):
         with pytest.raises(ConfigError, match="no model was named"):
             spend(make().session(), 50)
         assert top.usage.tokens == 50
+
+
+def test_a_block_that_ends_in_another_thread_has_ended_in_its_own(make):
+    detector = make()
+    first = detector.session()
+
+    def stream():
+        with first:
+            yield
+
+    def serve():
+        next(reply := stream())
+        with ThreadPoolExecutor() as pool:
+            pool.submit(list, reply).result()
+        detector.session().observe(step(1, tokens=10))
+
+    contextvars.Context().run(serve)
+    assert first.usage.tokens == 0

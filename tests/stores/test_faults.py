@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from loopfuse._session import replica
+from loopfuse._session import registry, replica
 from loopfuse.config import Config
 from loopfuse.detector import Detector
 from loopfuse.embedding.encoder import load_encoder
@@ -200,3 +200,67 @@ def test_a_slow_call_gives_up_only_after_one_read_and_one_write(worker, monkeypa
         assert spend(detector.session("run"), [1]) == [collides]
     assert spend(detector.session("run"), [2]) == [False]
     assert totals(worker().session("run")) == (2 + collides, 20 + 10 * collides)
+
+
+def test_a_client_pays_once_for_a_write_whose_answer_was_lost(worker, monkeypatch):
+    budget = {"client_tokens_per_hour": 41}
+    detector = worker(budget=budget)
+    session, write = detector.session("run", client="acme"), detector.store.write
+    spend(session, [1])
+    with monkeypatch.context() as patch:
+        patch.setattr(detector.store, "write", lambda *change: write(*change) / 0)
+        assert spend(session, [2]) == [True]
+    spend(session, [3, 4])
+    verdict = worker(budget=budget).session(client="acme").observe(step(5, tokens=10))
+    assert "50 of 41" in verdict.reason
+
+
+def test_usage_that_was_fed_to_two_workers_apart_is_added_up(server, worker):
+    first, second, history = worker().session("run"), worker().session("run"), [user("Go.")]
+    for session in (first, second):
+        session.feed(history)
+    server.stop(keep_data=True)
+    for n, session in enumerate([first, first, first, second]):
+        history += exchange(call(n))
+        session.feed(history, usage={"prompt_tokens": 100_000, "completion_tokens": 0})
+    server.start()
+    assert (first.steps, second.steps) == (3, 4)
+    assert totals(worker().session("run")) == (4, 400_000)
+
+
+def test_a_session_that_was_closed_in_an_outage_starts_afresh(server, worker):
+    detector = worker()
+    until("stop", detector.session("run"))
+    server.stop(keep_data=True)
+    detector.session("run").close()
+    server.start()
+    assert detector.session("run").observe(step(1, tokens=10)).action == "continue"
+    assert totals(worker().session("run")) == (1, 10)
+
+
+def test_an_outage_holds_no_closed_session_and_only_so_many_others(server, worker, monkeypatch):
+    monkeypatch.setattr(replica, "_MOST_UNSENT", 3)
+    detector = worker()
+    server.stop()
+    for _ in range(5):
+        spend(session := detector.session(), [1])
+        session.close()
+    assert not detector._replicas.unsent
+    for _ in range(5):
+        spend(session := detector.session(), [1])
+    assert len(detector._replicas.unsent) == 3
+    server.start()
+    assert totals(session) == totals(worker().session(session.id)) == (1, 10)
+
+
+def test_a_suspended_session_that_another_worker_continued_is_not_erased(worker, monkeypatch):
+    monkeypatch.setattr(registry, "_MOST_SUSPENDED", 2)
+    first, second = worker(), worker()
+    for name in ("left", "continued"):
+        spend(first.session(name), [1])
+        first.session(name).suspend()
+    spend(second.session("continued"), [2])
+    for _ in range(2):
+        first.session().suspend()
+    assert totals(worker().session("left")) == (0, 0)
+    assert totals(worker().session("continued")) == (2, 20)

@@ -8,7 +8,7 @@ from loopfuse._session.state import State, decode_totals, encode
 class LocalCopy:
     """With ``guard.lock`` held: ``load``, change ``state``, ``save``. Then call ``flush``."""
 
-    __slots__ = ("_budgets", "_packed", "guard", "offline", "state")
+    __slots__ = ("_budgets", "_packed", "guard", "offline", "state", "used_elsewhere")
 
     def __init__(
         self, budgets: Budgets, state: State | None = None, guard: ForkSafeLock | None = None
@@ -18,6 +18,8 @@ class LocalCopy:
         """The totals of an evicted session, which has no ``state`` until it is loaded."""
         self.offline = False
         """The latest operation had to do without the store."""
+        self.used_elsewhere = False
+        """Another worker's changes have been read since this was last cleared."""
 
     def load(self) -> None:
         """Bring ``state`` up to date."""

@@ -29,6 +29,8 @@ class Entry:
     notes: dict[Hashable, Any] = field(default_factory=dict)
     parent: Any = None
     """The session that was named as this one's parent."""
+    blocks: list[Any] = field(default_factory=list)
+    """Its open ``with`` blocks. See ``scopes.py``."""
     used_at: float = 0.0
     referenced: bool = False
     active: bool = False

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from loopfuse._session.budgets import Budgets
 from loopfuse._session.local import LocalCopy
+from loopfuse._session.spending import share_of
 from loopfuse._session.state import SessionTotals, State, decode_totals, encode
 from loopfuse.errors import InputError
 from loopfuse.step import Spending
@@ -29,7 +30,10 @@ _READS_AFTER_CONFLICT = 16
 _UNKNOWN = "0:"
 #: One read and one write.
 _USUAL_EXCHANGES = 2
+#: Sessions with changes from an outage that are sent even if they are never used again.
+_MOST_UNSENT = 50_000
 _BLANK = encode(SessionTotals())
+_ByModel = dict[str, Spending]
 
 
 @dataclass(slots=True)
@@ -39,8 +43,12 @@ class Replicas:
     store: StoreClient
     window_ttl: float
     ttl: float
-    unsent: dict["Replica", None] = field(default_factory=dict)
-    """Those with changes from an outage, oldest first."""
+    unsent: dict[str, "Replica"] = field(default_factory=dict)
+    """Those with changes from an outage, by session id, oldest first."""
+
+    def open(self, budgets: Budgets, session_id: str) -> "Replica":
+        """A session that was closed during an outage goes on from that, not from the store."""
+        return self.unsent.get(session_id) or Replica(budgets, self, session_id)
 
 
 class Replica(LocalCopy):
@@ -65,8 +73,8 @@ class Replica(LocalCopy):
         self._base = _BLANK
         """The stored totals at ``_version``."""
         self._reads_due = 1
-        self._unconfirmed: tuple[str, bytes] | None = None
-        """The version and totals of a write that got no answer, and may have been made."""
+        self._unconfirmed: Change | None = None
+        """A write that got no answer, and may have been made."""
         self._unsent_by: int | None = None
         """The id of the process that has changes from an outage."""
 
@@ -103,7 +111,10 @@ class Replica(LocalCopy):
         super().save()
         if self._unconfirmed or encode(self.state.totals) != self._base:
             self._unsent_by = os.getpid()
-            self._all.unsent[self] = None
+            if len(self._all.unsent) < _MOST_UNSENT:
+                self._all.unsent[self._id] = self
+        else:
+            self._mark_sent()
         return True
 
     def flush(self) -> None:
@@ -111,7 +122,7 @@ class Replica(LocalCopy):
         if self.offline or not self._all.unsent:
             return
         with suppress(Unreachable, RuntimeError, StopIteration):  # Other threads do the same.
-            other = next(iter(self._all.unsent))
+            other = next(iter(self._all.unsent.values()))
             lock = other.guard.lock
             if lock.acquire(blocking=False):
                 try:
@@ -153,11 +164,11 @@ class Replica(LocalCopy):
 
     def _write(self, change: Change) -> bool:
         store = self._store()
-        self._unconfirmed = written = change.version, change.fields[TOTALS]
+        self._unconfirmed = change._replace(fields={TOTALS: change.fields[TOTALS]})
         made = store.write(self._id, change)
         self._unconfirmed = None
         if made:
-            self._version, self._base = written
+            self._version, self._base = change.version, change.fields[TOTALS]
             self.state.unbilled = 0, 0
         self.state.rewrite = not made
         return made
@@ -180,7 +191,7 @@ class Replica(LocalCopy):
         self._version = record.version
         if record.version and (state := self._decoded(record)):
             self.state, self._base = state, record.fields[TOTALS]
-            self._reads_due = _READS_AFTER_CONFLICT
+            self._reads_due, self.used_elsewhere = _READS_AFTER_CONFLICT, True
             return True
         self._base, self.state.rewrite = _BLANK, True
         return False
@@ -206,15 +217,21 @@ class Replica(LocalCopy):
         else:  # After a fork, the parent sends what was unsent before it.
             self.state = State(decode_totals(self._base))
             self._version, self._reads_due, self._has_read = _UNKNOWN, 1, True
+        self._mark_sent()
+
+    def _mark_sent(self) -> None:
         self._unsent_by = self._unconfirmed = None
-        self._all.unsent.pop(self, None)
+        if self._all.unsent.get(self._id) is self:
+            self._all.unsent.pop(self._id, None)
 
     def _merge_into_store(self) -> None:
         # Reading first shows that the store answers, and whether an unconfirmed write was made.
-        version, base = self._unconfirmed or (self._version, self._base)
-        record = self._read(version)
-        if record.partial or record.version == version:
-            self._version, self._base = version, base
+        change = self._unconfirmed
+        record = self._read(change.version if change else self._version)
+        if change and (record.partial or record.version == change.version):
+            self._version, self._base = change.version, change.fields[TOTALS]
+            for period in change.periods:  # Its spending was also queued, and so has come twice.
+                self._all.store.spend(period, (-change.spent[0], -change.spent[1]))
         self._unconfirmed = None
         while True:
             self.state.rewrite = True
@@ -240,12 +257,14 @@ def _merged(mine: State, theirs: State, base: SessionTotals) -> State:
     totals = kept.totals
     # Both were fed the same history, so the one that read further has counted all of it.
     twice = max(min(totals.feed.steps, other.feed.steps) - base.feed.steps, 0)
-    totals.feed = max(totals.feed, other.feed, key=lambda f: (f.steps, _sum(f.spent).tokens))
+    behind, totals.feed = sorted(
+        (other.feed, totals.feed), key=lambda f: (f.steps, _sum(f.spent).tokens)
+    )
     steps = max(other.steps - base.steps - twice, 0)
     totals.steps += steps
-    for model, spent in other.spent.items():
-        if (more := spent - base.spent.get(model, Spending())).tokens > 0:
-            totals.spent[model] = totals.spent.get(model, Spending()) + more
+    missed = _underestimated(totals.feed.spent, behind.spent, base.feed.spent)
+    for model, more in (*_since(other.spent, base.spent).items(), *missed.items()):
+        totals.spent[model] = totals.spent.get(model, Spending()) + more
     whole = _sum(totals.spent) + _sum(totals.feed.spent)
     totals.tokens, totals.cost = whole.tokens, whole.known_cost
     totals.unpriced = whole.unpriced_tokens
@@ -257,5 +276,20 @@ def _merged(mine: State, theirs: State, base: SessionTotals) -> State:
     return kept
 
 
-def _sum(by_model: dict[str, Spending]) -> Spending:
+def _since(now: _ByModel, base: _ByModel) -> _ByModel:
+    added = {model: spent - base.get(model, Spending()) for model, spent in now.items()}
+    return {model: more for model, more in added.items() if more.tokens > 0 or more.known_cost > 0}
+
+
+def _underestimated(ahead: _ByModel, behind: _ByModel, base: _ByModel) -> _ByModel:
+    """What one reader of a history was told of its usage, beyond the other's estimate of that."""
+    estimated, told = _sum(_since(ahead, base)).estimated_tokens, _since(behind, base)
+    whole = _sum(told)
+    missed = whole.tokens - whole.estimated_tokens - estimated
+    if estimated <= 0 or missed <= 0:
+        return {}
+    return {model: share_of(spent, missed / whole.tokens) for model, spent in told.items()}
+
+
+def _sum(by_model: _ByModel) -> Spending:
     return sum(by_model.values(), Spending())

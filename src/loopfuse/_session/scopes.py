@@ -1,7 +1,7 @@
 """The ``with session:`` blocks, and the sessions' tool calls, that the running code is inside."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,16 +30,22 @@ class ToolScope(_Scope):
 _STACK: ContextVar[tuple[_Scope, ...]] = ContextVar("loopfuse_sessions", default=())
 
 
-def enter(session: object) -> None:
-    _STACK.set((*_STACK.get(), _Scope(session)))
+def enter(session: object, blocks: list[Any]) -> None:
+    """``blocks`` holds the session's open scopes, in all contexts."""
+    scope = _Scope(session)
+    blocks.append(scope)
+    _STACK.set((*(other for other in _STACK.get() if other.open), scope))
 
 
-def leave(session: object) -> None:
-    # A generator may be finished in another context than the one that it began in.
+def leave(blocks: list[Any]) -> None:
     stack = _STACK.get()
-    if scope := next((scope for scope in reversed(stack) if scope.session is session), None):
+    # A generator may be finished in another context than the one that it began in. Its scope must
+    # not stay open there, or every later session would be taken for a sub-agent.
+    with suppress(IndexError, ValueError):
+        scope = next((scope for scope in reversed(stack) if scope in blocks), None) or blocks[0]
         scope.open = False
         _STACK.set(tuple(other for other in stack if other is not scope))
+        blocks.remove(scope)
 
 
 @contextmanager

@@ -90,6 +90,13 @@ def excess(spent: Spending, estimate: Spending) -> Spending:
     return msgspec.structs.replace(Spending(), **{name: max(n, 0) for name, n in amounts.items()})
 
 
+def share_of(spent: Spending, share: float) -> Spending:
+    amounts = msgspec.structs.asdict(spent)
+    del amounts["by_model"], amounts["known_cost"]
+    counts = {name: round(n * share) for name, n in amounts.items()}
+    return msgspec.structs.replace(Spending(known_cost=spent.known_cost * share), **counts)
+
+
 def usage_of(totals: SessionTotals, step: Step) -> Usage:
     """A step's usage, or else an estimate: the whole conversation in, and the reply out."""
     usage = step.usage or _TO_ESTIMATE

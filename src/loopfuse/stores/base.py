@@ -58,4 +58,4 @@ class Store(Protocol):
         """Compare and swap: make the whole change if the version is the expected one, or none."""
 
     def spend(self, period: Period, spent: Totals) -> None:
-        """Add to a period's totals. This delivers what was spent during an outage."""
+        """Add to a period's totals after an outage. A negative amount corrects an earlier one."""
