@@ -47,6 +47,12 @@ CASES = [
     ("AWS_SECRET_ACCESS_KEY = {}", f"{KEY}/+x"),
     ("mysql --password {} -h db", "swordfish"),
     ("My password is {} so sign in", "sw0rdfish"),
+    ("curl -s -u alice:{} https://x.test", "swordfish"),
+    ("<server><password>{}</password></server>", "swordfish"),
+    ('["login", "--password", "{}", "-v"]', "swordfish"),
+    ("[('X-Api-Key', '{}')]", "swordfish"),
+    ('{{"name": "DB_PASSWORD", "value": "{}"}}', "swordfish"),
+    ("- name: DB_PASSWORD\n  value: {}\n", "swordfish"),
     ("비밀번호: {}", "swordfish"),
     ("密码：{}", "swordfish"),
 ]
@@ -150,3 +156,29 @@ def test_replies_chants_names_and_metadata_are_masked():
         assert not shows(verdict.message, KEY)
     alerting.close()
     assert not shows(repr(alerts), KEY)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [("X-Api-Key", "swordfish")],
+        [["X-Api-Key", "swordfish"]],
+        ["login", "--password", "swordfish"],
+        {"env": [{"name": "DB_PASSWORD", "value": "swordfish"}]},
+    ],
+)
+def test_a_value_beside_its_name_is_not_stored_or_recorded(tmp_path, value):
+    detector = Detector(Config(semantic=False))
+    Recorder(detector, tmp_path)
+    session = detector.session()
+    session.observe(Step(calls=[ToolCall(name="run", arguments={"with": value}, result=value)]))
+    kept = session.snapshot() + next(tmp_path.iterdir()).read_bytes()
+    assert b"[hidden" in kept
+    assert b"swordfish" not in kept
+
+
+@pytest.mark.parametrize(
+    "text", ['["user", "password", "email"]', "the password, value and name", "docker run -u 1:1 x"]
+)
+def test_a_list_of_names_is_kept(text):
+    assert redacted(text) == text

@@ -30,9 +30,12 @@ _NAME_CHARS = 24
 #: A longer value that is no credential is not searched for further names, to keep the work linear.
 _LONG_VALUE = 100
 
-# What follows a name. Quotes may be escaped, as in JSON that is itself inside JSON.
+# What follows a name. Quotes may be escaped, as in JSON that is itself inside JSON. The name may
+# be one field of a record whose next field is ``value``.
 _VALUE = (
-    r"""(?:\\{0,3}["'])?(?P<sign> {0,4}(?:=>|[:=：]) {0,4}| is | +)"""
+    r"""(?:\\{0,3}["'])?(?P<sign>"""
+    r"""(?:[,\s]|\\n){1,40}+(?:\\{0,3}["'])?[Vv]alue(?:\\{0,3}["'])?: ?"""
+    r"""| {0,4}(?:=>|[:=：]) {0,4}| is | +|, ?(?=\\{0,3}["']))"""
     r"""(?:b?(?P<quote>\\{0,3}["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n\\])){1,8192}+)"""
     r"""|(?P<scheme>(?i:basic|bearer|token) )?"""
     r"""(?P<bare>[^\s"'\\\[{(=](?:[^\s"'\\,&]|[,&](?=\w++(?!=)))*+))"""
@@ -43,17 +46,22 @@ _STEMS = {
     stem: re.compile(stem + "(?:word|wd|phrase)?(?![a-z])")
     for stem in ("pass", "secret", "token", "key", "authorization", "cookie")
 }
-_CUES = (*_STEMS, "bearer ", "@")
+_CUES = (*_STEMS, "bearer ", "@", "curl ")
 _WIDE_NAME = re.compile("|".join(_WIDE_PASSWORDS))
 _LINE_END = re.compile(r"""[ \t]*(?:[\r\n"']|\\[rn"]|\Z)""")
 _REST_OF_LINE = re.compile(r"""[^\r\n"'\\]*""")
 _CODE = re.compile(
     r"[\w.]+[(\[]|\$[A-Z_{(]|\$\Z|(?:none|null|true|false|str|string|)\W*\Z", re.IGNORECASE
 )
+_OPTION = re.compile(r"""["']--[\w-]+\Z""")
+_PAIR_START = re.compile(r"""[\[(]\\{0,3}["'][\w-]+\Z""")
+_PAIR_END = re.compile(r"""\\{0,3}["'][\])]""")
+_ELEMENT = re.compile(r">([^<>\n]{1,512})</")
 _DIGIT = re.compile(r"[0-9]")
 
 _BEARER = re.compile(r"bearer +((?=[a-z._~+/-]{0,64}[0-9]|[a-z._~+/-]{20})[\w.~+/-]{8,}=*)")
 _URL_PASSWORD = re.compile(r"""://[^\s/:"'\[]{0,128}:(?!\d+\?\w+=)([^\s/"\\]{1,512})@""")
+_CURL_USER = re.compile(r"""\s(?:-u ?|--user[ =])\\{0,3}["']?[\w.@-]*+:(?![$\[])([^\s"'\\]+)""")
 _PRIVATE_KEY = re.compile(r"-----(begin|end) [a-z0-9 ]{0,20}private key(?: block)?-----")
 _BASE64_LINES = string.ascii_lowercase + string.digits + "+/=\\\r\n"
 
@@ -124,6 +132,8 @@ def _find(text: str) -> list[Span]:
 def _near(cue: str, text: str, lower: str) -> list[Span]:
     if cue == "bearer ":
         return [found.span(1) for found in _BEARER.finditer(lower)]
+    if cue == "curl ":
+        return [found.span(1) for found in _CURL_USER.finditer(lower, lower.index(cue))]
     if cue == "@":
         return [found.span(1) for found in _URL_PASSWORD.finditer(lower)]
     spans = _named_values(text, _STEMS[cue].finditer(lower))
@@ -136,7 +146,9 @@ def _named_values(text: str, candidates: Iterator[re.Match[str]]) -> list[Span]:
         name = text[max(end - _NAME_CHARS, 0) : end].lower()
         if end < done or not name.endswith(_NAMES):
             continue
-        if found := _AFTER_NAME.match(text, end, end + REACH):
+        if element := _ELEMENT.match(text, end):
+            spans += [element.span(1)] if is_credential(name, element[1]) else []
+        elif found := _AFTER_NAME.match(text, end, end + REACH):
             if span := _value(text, name, found):
                 spans.append(span)
                 done = span[1]
@@ -151,6 +163,11 @@ def _value(text: str, name: str, found: re.Match[str]) -> Span | None:
     (start, stop), value, sign = found.span(group), found[group], found["sign"]
     if name.endswith("cookie") and not found["quote"] and "=" in value:
         stop = rest.end() if (rest := _REST_OF_LINE.match(text, start, start + REACH)) else stop
+    elif sign.strip() == ",":  # In a list, a value follows only an option or the name of a pair.
+        before = max(found.start() - 100, 0), found.start()
+        is_pair = _PAIR_START.search(text, *before) and _PAIR_END.match(text, stop)
+        if not (is_pair or _OPTION.search(text, *before)) or value.startswith("-"):
+            return None
     elif sign.isspace():  # Only an option on a command line takes its value after a space.
         if not name.rpartition(" ")[2].startswith("--") or value.startswith(("-", "$")):
             return None

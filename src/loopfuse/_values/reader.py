@@ -27,6 +27,8 @@ _DEPTH = MAX_DEPTH // 2
 #: What is kept of a container or a text that does not fit.
 _FIRST_MEMBERS, _FIRST_CHARS = 10, 2000
 
+#: The fields of a header, a variable or a tag that is written as a record.
+_NAMED_VALUES = (("name", "value"), ("key", "value"), ("Name", "Value"), ("Key", "Value"))
 _SCALARS = frozenset({type(None), bool, int, float})
 _SEQUENCES = (list, tuple, deque, KeysView, ValuesView, ItemsView)
 _COMPACT = msgspec.json.Encoder(order="sorted")
@@ -192,6 +194,10 @@ class Reader:
 
     def _members(self, value: Collection[Any]) -> list[Any]:
         members = [*map(self.plain, self._within_limit(value))]
+        for n, name in enumerate(members[:-1] if self._mask_keys else ()):
+            # A value follows its name in a pair, and its option in a command's arguments.
+            if type(name) is str and (len(members) == 2 or name.startswith("--")):
+                members[n + 1] = self._unless_secret(name, members[n + 1])
         return members if len(members) >= len(value) else [*members, self._unreadable(value)]
 
     def _mapping(self, value: Mapping[Any, Any]) -> dict[str, Any]:
@@ -201,7 +207,14 @@ class Reader:
             secret = self._mask_keys and is_credential(name, member)
             plain[name] = self._secret(member) if secret else self.plain(member)
             count += 1
+        for name, key in _NAMED_VALUES if self._mask_keys else ():
+            if key in plain and type(plain.get(name)) is str:
+                plain[key] = self._unless_secret(plain[name], plain[key])
         return plain if count >= len(value) else {**plain, "...": self._unreadable(value)}
+
+    def _unless_secret(self, name: str, plain: Any) -> Any:
+        is_text = type(plain) is str and not plain.startswith("-")
+        return self._secret(plain) if is_text and is_credential(name, plain) else plain
 
     def _within_limit(self, members: Collection[Any]) -> Iterable[Any]:
         for member in islice(members, _FIRST_MEMBERS) if len(members) > self._values else members:
