@@ -1,6 +1,7 @@
 import dataclasses
 import json
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from anthropic.types import Message
@@ -360,3 +361,10 @@ def test_the_writer_takes_any_value():
         {"[1, 2]": [3]},
         "<loopfuse:unreadable object>",
     ]
+
+
+@pytest.mark.parametrize("wrap", [dict, SimpleNamespace])
+def test_a_reply_inside_an_unknown_field_is_not_read_as_empty(wrap):
+    with pytest.raises(InputError, match="payload"):
+        read_messages([{"role": "assistant", "payload": wrap(text="Page 2")}])
+    assert read_messages([{"role": "assistant", "usage": {"service_tier": "default"}}])

@@ -8,6 +8,7 @@ from loopfuse.transcripts.model import CallPart, Message, ResultPart, new_messag
 _METADATA = {
     *("role", "type", "id", "name", "model", "status", "phase", "timestamp", "created_at"),
     *("tool_call_id", "error", "finish_reason", "stop_reason", "annotations", "reasoning_details"),
+    *("usage", "token_usage", "metadata", "extra", "extra_content", "provider_specific_fields"),
 }
 _UNREAD_CALLS = ("toolCalls", "tool_call", "functionCall", "toolInvocations")
 
@@ -37,8 +38,13 @@ def _unread_key(message: Message, source: Fields) -> str | None:
         return None
     if "content" in source or message.texts or message.thoughts:
         return next((key for key in _UNREAD_CALLS if source.get(key)), None)
-    unknown = (key for key, value in source.items() if isinstance(value, str | list) and value)
-    return next((str(key) for key in unknown if key not in _METADATA), None)
+    unknown = (key for key, value in source.items() if key not in _METADATA and _says(value))
+    return next(map(str, unknown), None)
+
+
+def _says(value: object) -> bool:
+    """Whether a value is text or a list, or directly holds one."""
+    return any(isinstance(each, str | list) and each for each in (value, *fields(value).values()))
 
 
 def _result_blocks(source: Fields) -> list[ResultPart]:
