@@ -142,3 +142,16 @@ def test_a_suspended_session_goes_on_if_it_is_used_and_is_closed_if_not(monkeypa
     assert [event.session_id for event in events if event.type == "close"] == ["left"]
     assert (detector.session("left").steps, detector.session("left").notes) == (0, {})
     assert detector.session("continued").steps == 2
+
+
+def test_a_session_that_was_pushed_out_loses_its_notes_once_it_is_idle():
+    clock = Clock()
+    detector = detector_of(clock, max_sessions=2, session_idle_seconds=50)
+    first = detector.session()
+    first.notes["reply"] = "text"
+    for _ in range(5):
+        detector.session()
+    assert first.notes
+    clock.now += 60
+    detector.session()
+    assert not first.notes

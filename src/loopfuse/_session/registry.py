@@ -49,6 +49,8 @@ class Registry(Generic[S]):
         self._active: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
         self._evicted: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
         self._suspended: OrderedDict[str, tuple[S, Entry]] = OrderedDict()
+        self._with_notes: OrderedDict[str, Entry] = OrderedDict()
+        """Evicted sessions that keep their notes, which may hold transcript text, until idle."""
         # A session that the caller still holds is never forgotten.
         self._known: weakref.WeakValueDictionary[str, S] = weakref.WeakValueDictionary()
         self._guard = ForkSafeLock()
@@ -95,7 +97,7 @@ class Registry(Generic[S]):
 
     def _unlist(self, entry: Entry) -> None:
         entry.active = False
-        for sessions in (self._active, self._evicted, self._suspended):
+        for sessions in (self._active, self._evicted, self._suspended, self._with_notes):
             sessions.pop(entry.id, None)
 
     def _idle(self, entry: Entry) -> float:
@@ -123,11 +125,15 @@ class Registry(Generic[S]):
                 self._warn("the least used lose their window of steps, and keep their budgets")
             if not self._active:
                 break
+        while self._with_notes:
+            if self._idle(next(iter(self._with_notes.values()))) <= self._window_seconds:
+                break
+            self._with_notes.popitem(last=False)[1].notes = {}
         while self._evicted:
             expired = self._idle(next(iter(self._evicted.values()))[1]) > self._totals_seconds
             if not expired and len(self._evicted) <= self._most_evicted:
                 break
-            self._evicted.popitem(last=False)
+            self._unlist(next(iter(self._evicted.values()))[1])
             if not expired:
                 self._warn(f"beyond {self._most_evicted:,} more, the oldest lose their budgets")
 
@@ -135,7 +141,9 @@ class Registry(Generic[S]):
         self._unlist(entry)
         entry.copy.evict_window()
         if self._idle(entry) > self._window_seconds:
-            entry.notes = {}  # They may hold transcript text.
+            entry.notes = {}
+        elif entry.notes:
+            self._with_notes[entry.id] = entry
         self._evicted[entry.id] = session, entry
 
     def _expire(self, session_id: str) -> None:
