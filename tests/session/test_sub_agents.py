@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from loopfuse import ConfigError
+from loopfuse.session import current_session
 from tests.session.helpers import SEARCH, actions, step, until
 
 
@@ -118,3 +119,16 @@ def test_a_block_that_ends_in_another_thread_has_ended_in_its_own(make):
 
     contextvars.Context().run(serve)
     assert first.usage.tokens == 0
+
+
+def test_a_task_that_outlives_the_block_keeps_its_session_after_a_block_of_its_own(make):
+    detector = make()
+    with detector.session() as outer:
+        task = contextvars.copy_context()
+
+    def work():
+        with detector.session():
+            pass
+        return current_session()
+
+    assert task.run(work) is outer

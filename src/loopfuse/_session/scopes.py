@@ -34,7 +34,9 @@ def enter(session: object, blocks: list[Any]) -> None:
     """``blocks`` holds the session's open scopes, in all contexts."""
     scope = _Scope(session)
     blocks.append(scope)
-    _STACK.set((*(other for other in _STACK.get() if other.open), scope))
+    stack = _STACK.get()
+    # Ended scopes must not pile up, but the innermost is the current session again afterwards.
+    _STACK.set((*(other for other in stack[:-1] if other.open), *stack[-1:], scope))
 
 
 def leave(blocks: list[Any]) -> None:
