@@ -117,7 +117,7 @@ class Reader:
                         if type(key) is not str or is_credential(key, each[key]):
                             return False
                         chars -= len(key)
-                elif kind not in _SCALARS:
+                elif kind not in _SCALARS or (kind is float and each - each != 0):
                     return False
             if chars < 0:
                 return False
