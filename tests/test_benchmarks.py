@@ -13,7 +13,9 @@ from loopfuse import Config, Step, ToolCall
 from loopfuse.transcripts import Prompt, Run
 
 SAME = Step(calls=[ToolCall(name="search", arguments={"q": "watch price"}, result="No results")])
-STUCK = Run("stuck", [Prompt("Find the price of the watch"), *[SAME] * 12])
+# The result is too long to be a status, which the model would read.
+PAGE = Step(calls=[ToolCall(name="fetch", arguments="/watches", result="A list of watches. " * 60)])
+STUCK = Run("stuck", [Prompt("Find the price of the watch"), *[PAGE] * 12])
 
 
 def results(folder, *arguments):

@@ -12,6 +12,7 @@ from loopfuse import Config, Detector, Step, ToolCall
 from loopfuse._detection.state import Running
 from loopfuse.stores import RedisStore
 from tests.detection.test_meaning import REWORDED
+from tests.session.helpers import until
 from tests.stores.redis_server import redis_server, redis_url  # noqa: F401
 
 STORED = Path(__file__).parent / "data" / "stored"
@@ -55,9 +56,10 @@ def test_totals_goal_steps_and_the_place_in_a_history_carry_over(reopen):
     assert usage.by_model["gpt-4o"].cost == pytest.approx(0.009)
 
     verdict = session.observe(AGAIN)
-    assert (verdict.step, verdict.action, verdict.degraded) == (4, "nudge", False)
-    assert [match.step for match in verdict.evidence] == [1, 2, 3]
+    assert (verdict.step, verdict.signals["same_result"], verdict.degraded) == (4, 3, False)
     assert verdict.signals["on_goal"] > 0.8
+    verdict = until("nudge", session, AGAIN)
+    assert {1, 3} <= {match.step for match in verdict.evidence}
     assert "도구" in verdict.message
     assert events[-1].metadata == {"team": "shop"}
 

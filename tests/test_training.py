@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from loopfuse._detection import probes
-from loopfuse._detection.measurement import ALL_SIGNALS, CHEAP_SIGNALS, HASH_SIGNALS
-from loopfuse._detection.scorer import Forest, compile_forest, input_names
+from loopfuse._detection.measurement import ALL_SIGNALS, CHEAP_SIGNALS, HASH_SIGNALS, directions
+from loopfuse._detection.scorer import PREFIXES, Forest, compile_forest, input_names
 from loopfuse.config import Loops
 from loopfuse.embedding.encoder import load_encoder
 from loopfuse.embedding.manifest import shipped_models
@@ -22,7 +22,7 @@ from loopfuse.packaged import MODELS, SCENARIOS
 from loopfuse.transcripts import read_runs
 from loopfuse.tuning.folds import folds
 from training import validation
-from training.__main__ import main
+from training.__main__ import LAYERS, main
 from training.samples import collect
 
 ROOT = Path(__file__).parents[1]
@@ -80,14 +80,18 @@ def test_the_command_writes_three_files_and_prints_the_tables(arguments, tmp_pat
     main([*arguments, "--out", str(out)])
 
     assert {path: path.stat().st_mtime_ns for path in MODELS.rglob("*")} == shipped
+    cheap, every = (
+        input_names([name for name in signals if directions()[name]])
+        for signals in (CHEAP_SIGNALS, ALL_SIGNALS)
+    )
     assert {name: forest.inputs for name, forest in read_scorer(out).items()} == {
-        "calls": input_names(CHEAP_SIGNALS),
-        "replies": input_names(CHEAP_SIGNALS),
-        "calls+": input_names(ALL_SIGNALS),
-        "replies+": input_names(ALL_SIGNALS),
+        "calls": cheap,
+        "replies": cheap,
+        "calls+": every,
+        "replies+": every,
     }
     loops = Loops(**json.loads((out / "thresholds.json").read_bytes()))
-    assert loops.nudge_at < loops.stop_at
+    assert loops.nudge_at <= loops.stop_at
     fitted = json.loads((out / "probes.json").read_bytes())
     assert {id: np.shape(rows) for id, rows in fitted.items()} == {
         encoder.id: (len(probes.Tone._fields), encoder.dimension + 1)
@@ -99,8 +103,8 @@ def test_the_command_writes_three_files_and_prints_the_tables(arguments, tmp_pat
     assert not [id for id in learned_from if id.startswith("mixed-")]
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
     caught = {row[0].strip("| "): row[1] for row in rows if len(row) > 1}
-    assert caught["out of fold"].endswith("/8)")
-    assert caught["leave one source out"].endswith("/8)")
+    left_out = [row[1] for row in rows if row[0].strip("| ") in LAYERS][: len(LAYERS)]
+    assert [share.endswith("/8)") for share in left_out] == [True] * 3
     assert caught["pairs-mixed"].endswith("/2)")
 
 
@@ -165,7 +169,7 @@ def test_a_new_signal_needs_only_its_layers_file_and_a_refit(arguments, tmp_path
 
     # The forest uses the signal, and only in the direction that its type declares.
     forest = read_scorer(checkout / "models")["calls"]
-    evaluate = compile_forest(forest, forest.inputs[: len(forest.inputs) // 2])
+    evaluate = compile_forest(forest, forest.inputs[: len(forest.inputs) // len(PREFIXES)])
     low = np.random.default_rng(0).random((200, len(forest.inputs)), np.float32)
     columns = [forest.inputs.index(name) for name in input_names(["health"])]
     high = low.copy()

@@ -1,6 +1,7 @@
 """Fit the probes, the scorer and the default thresholds, and print the accuracy tables."""
 
 import argparse
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,16 +25,16 @@ from loopfuse.tuning.scored import ScoredRun, first_flags
 from loopfuse.tuning.search import Search
 from loopfuse.tuning.tolerance import Tolerance
 from training import validation
-from training.samples import Sample, collect
+from training.samples import Sample, collect, harness_of
 
 PAIRS = sorted((Path(__file__).parents[1] / "tests" / "data" / "pairs").glob("*.jsonl"))
 # The search starts here, not from the last defaults, so that the result depends on the data alone.
-START = Loops(drain=0.7, nudge_at=0.5, stop_at=1.5)
-# A lower drain does as well on the real runs, but flags twice as many written healthy runs.
-DRAIN = (0.7, 0.78)
-# The search stays one run below each limit, so this value lets it stop 1.5% of the successes.
-# With a higher one, leave-one-source-out validation stops a healthy run.
-TOLERANCE = Tolerance(successes_stopped=0.0168)
+START = Loops(drain=0.6, nudge_at=0.8, stop_at=2.4)
+# Under a lower drain, steps that the scorer takes for progress would add to the evidence.
+DRAIN = (0.57, 0.63)
+# The search stays one run below each limit, so it lets 0.25% of the healthy runs be stopped.
+# A success that looped and then recovered may be stopped; a healthy run hardly ever.
+TOLERANCE = Tolerance(healthy_stopped=0.0036, false_alarms=0.025, successes_stopped=0.025)
 #: The rows of the ablation. The last is the detector with all its layers.
 LAYERS = {"hashes": HASH_SIGNALS, "+ novelty": CHEAP_SIGNALS, "+ semantic": ALL_SIGNALS}
 
@@ -55,59 +56,54 @@ def main(arguments: list[str] | None = None) -> None:
         probes_file.write_text(json.dumps(fitted) + "\n")
         # Some signals come from the probes, so the scorer must be fitted with the new ones.
         with mock.patch.object(probes, "PROBES_FILE", probes_file):
-            real_samples = collect(real, load_encoder())
-            written_samples = collect(written, load_encoder(), written=True)
-        _train(
-            real_samples,
-            [sample for sample in written_samples if sample.run.id not in held_out_ids],
-            [sample for sample in written_samples if sample.run.id in held_out_ids],
-            options.out,
-        )
+            _train(real, written, held_out_ids, options.out)
     except (LoopfuseError, OSError) as error:
         parser.exit(2, f"{printable(str(error))}\n")
 
 
-def _train(real: list[Sample], written: list[Sample], held_out: list[Sample], out: Path) -> None:
+def _train(real: list[Run], written: list[Run], held_out_ids: set[str], out: Path) -> None:
     """The scorer learns from ``real`` and ``written``, and the thresholds from ``real`` alone."""
-    samples, count = real + written, len(real)
-    real_runs = [sample.run for sample in real]
-    by_task = folds([sample.run for sample in samples])
-    forests, ablation, held_out_ablation = {}, {}, {}
-    for name, signals in LAYERS.items():
-        scored = validation.out_of_fold(samples, signals, by_task)
-        search = Search(real_runs, scored[:count], START, by_task[:count], drain=DRAIN)
-        loops = search.best(TOLERANCE)
-        forests[signals] = validation.fit(samples, signals)
-        ablation[name] = _flag(real, scored[:count], loops)
-        held_out_scored = validation.score(held_out, signals, forests[signals])
-        held_out_ablation[name] = _flag(held_out, held_out_scored, loops)
+    harnesses = sorted({harness_of(run) for run in real})
+    # With one harness there is none to leave out, so tasks are left out instead.
+    by_harness = (
+        [harnesses.index(harness_of(run)) for run in real] if harnesses[1:] else folds(real)
+    )
 
-    # From here on, ``scored``, ``search`` and ``loops`` are those of the last row: all signals.
+    @functools.cache
+    def measured(semantic: bool) -> tuple[list[Sample], list[Sample], list[Sample]]:
+        encoder = load_encoder() if semantic else None
+        samples = collect(written, encoder, written=True)
+        held_out = [sample for sample in samples if sample.run.id in held_out_ids]
+        return (
+            collect(real, encoder),
+            [s for s in samples if s.run.id not in held_out_ids],
+            held_out,
+        )
+
+    forests, left_out, unseen = {}, {}, {}
+    for name, signals in LAYERS.items():
+        samples, extra, held_out = measured(signals == ALL_SIGNALS)
+        scored = validation.out_of_fold(samples, signals, by_harness, extra=extra)
+        search = Search(real, scored, START, by_harness, drain=DRAIN)
+        loops, left_out[name] = search.best(TOLERANCE), search.held_out(TOLERANCE)
+        forests[signals] = validation.fit(samples + extra, signals)
+        unseen[name] = _flag(held_out, validation.score(held_out, signals, forests[signals]), loops)
+
+    # From here on, the variables of the loop are those of its last row, with all signals.
     scorer = forests[CHEAP_SIGNALS] | forests[ALL_SIGNALS]
     (out / SCORER_FILE.name).write_bytes(msgspec.json.encode(scorer) + b"\n")
     thresholds = loops.model_dump(include={"drain", "nudge_at", "stop_at"})
     (out / THRESHOLDS_FILE.name).write_text(json.dumps(thresholds) + "\n")
     print(thresholds, "patience", loops.patience)
 
-    cross_validated = {
-        "out of fold": search.held_out(TOLERANCE),
-        "leave one source out": _leave_one_source_out(real, written),
-    }
-    _table("Real runs", cross_validated)
-    _table("Real runs, out of fold, with thresholds for the same budget of false alarms", ablation)
+    _table("Real runs, with each harness left out of the scorer and the thresholds", left_out)
+    _table("The same, by source", _by_source(left_out[name]))
     if held_out:
-        _table("Written pairs that are kept out of all fitting", held_out_ablation)
-        _table("The same, by file", _by_source(held_out_ablation[name]))
-    _table("Written runs, out of fold", _by_source(_flag(written, scored[count:], loops)))
-
-
-def _leave_one_source_out(real: list[Sample], written: list[Sample]) -> list[Flagged]:
-    """Each real run, under a scorer and thresholds that were fitted without its source."""
-    runs = [sample.run for sample in real]
-    sources = sorted({run.source or "" for run in runs})
-    by_source = [sources.index(run.source or "") for run in runs]
-    scored = validation.out_of_fold(real, ALL_SIGNALS, by_source, extra=written)
-    return Search(runs, scored, START, by_source, drain=DRAIN).held_out(TOLERANCE)
+        _table("Written runs that are kept out of all fitting", unseen)
+        _table("The same, by file", _by_source(unseen[name]))
+    by_task = folds([sample.run for sample in extra])
+    scored = validation.out_of_fold(extra, ALL_SIGNALS, by_task, extra=samples)
+    _table("Written runs, out of fold", _by_source(_flag(extra, scored, loops)))
 
 
 def _read(paths: Iterable[str | Path]) -> list[Run]:

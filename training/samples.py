@@ -1,5 +1,6 @@
 """Labelled runs as rows of signals to learn from."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from loopfuse._detection.measurement import ALL_SIGNALS
-from loopfuse._detection.policy import StepScore
-from loopfuse._detection.scorer import Inputs
+from loopfuse._detection.scorer import PREFIXES, Inputs
 from loopfuse.config import Config
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.transcripts import Run
@@ -26,6 +25,7 @@ class Sample:
     """One run, with a row for each step that reaches the scorer."""
 
     run: Run
+    harness: str
     scored: ScoredRun
     steps: list[int]
     """The step number of each row."""
@@ -36,30 +36,33 @@ class Sample:
 
     def columns(self, signals: Sequence[str]) -> Inputs:
         """The inputs for the first layers only. ``signals`` is a prefix of ``ALL_SIGNALS``."""
-        count = len(signals)
-        return self.inputs.reshape(-1, 2, len(ALL_SIGNALS))[:, :, :count].reshape(-1, 2 * count)
+        count, kinds = len(signals), len(PREFIXES)
+        if not self.steps:
+            return np.zeros((0, kinds * count), np.float32)
+        by_kind = self.inputs.reshape(len(self.steps), kinds, -1)
+        return by_kind[:, :, :count].reshape(-1, kinds * count)
 
-    def rescored(self, chances: NDArray[np.float64], *, drift: bool) -> ScoredRun:
-        """The run as a scorer that gives these chances would score it, with or without drift."""
+    def rescored(self, chances: NDArray[np.float64]) -> ScoredRun:
+        """The run as a scorer that gives these chances would score it."""
         chance_at = dict(zip(self.steps, chances.tolist(), strict=True))
 
         def rescore(step: ScoredStep) -> ScoredStep:
-            score = step.score
-            if score and step.number in chance_at:
-                score = score._replace(chance=chance_at[step.number])
-            if score and score.kind is Kind.DRIFT and not drift:
-                score = StepScore(score.chance, kind=Kind.REWORDED)
-            return step._replace(score=score)
+            if step.number not in chance_at:
+                return step
+            # ``collect`` scores each step as 0, so what it has is the least chance that it can get.
+            chance = max(chance_at[step.number], step.score.chance)
+            return step._replace(score=step.score._replace(chance=chance))
 
         return [[rescore(step) for step in turn] for turn in self.scored]
 
 
-def collect(runs: Sequence[Run], encoder: Encoder, *, written: bool = False) -> list[Sample]:
-    """Measure each run's signals, and label and weight its steps.
+def harness_of(run: Run) -> str:
+    """Sources whose names start with the same letters, up to a digit or a sign, share a harness."""
+    return re.split(r"[\W\d_]", run.source or "")[0]
 
-    Written steps with calls get half the weight, so that real ones dominate. Written replies keep
-    theirs, because there are few real chats.
-    """
+
+def collect(runs: Sequence[Run], encoder: Encoder | None, *, written: bool = False) -> list[Sample]:
+    """Measure each run's signals, and label and weight its steps."""
     # The shipped scorer may have been fitted to other signals, and only the inputs matter here.
     no_scorer = defaultdict(lambda: lambda _: 0.0)
     samples = []
@@ -71,12 +74,16 @@ def collect(runs: Sequence[Run], encoder: Encoder, *, written: bool = False) -> 
             for step in turn
             if step.score and step.score.inputs is not None
         }
-        steps, all_steps = list(rows), run.steps
-        has_calls = np.array([bool(all_steps[number - 1].calls) for number in steps], bool)
-        inputs = np.array(list(rows.values()), np.float32)
+        steps = list(rows)
+        has_calls = np.array([forest.startswith("calls") for forest, _ in rows.values()], bool)
+        inputs = np.array([inputs for _, inputs in rows.values()], np.float32)
         redundant, weights = _targets(run, steps)
-        weights = np.where(has_calls & written, weights / 2, weights)
-        samples.append(Sample(run, scored, steps, has_calls, inputs, redundant, weights))
+        if written:  # There are few real conversations, so written ones count for more.
+            weights = weights * np.where(has_calls, 1, 1.5)
+        # Replies that look alike are healthy more often than calls that do.
+        weights = weights * np.where(has_calls | redundant, 1, 1.5)
+        harness = "written" if written else harness_of(run)
+        samples.append(Sample(run, harness, scored, steps, has_calls, inputs, redundant, weights))
     return samples
 
 

@@ -10,6 +10,8 @@ from loopfuse.tuning.scored import ScoredRun
 from training import forest
 from training.samples import Sample
 
+_SHARED = 0.3
+
 
 def _forest_name(has_calls: bool, signals: Sequence[str]) -> str:
     return forest_for(calls=has_calls, semantic=signals == ALL_SIGNALS)
@@ -26,14 +28,14 @@ def fit(samples: Sequence[Sample], signals: Sequence[str]) -> dict[str, Forest]:
         np.concatenate([getattr(sample, name) for sample in samples])
         for name in ("has_calls", "redundant", "weights")
     )
-    # Loops are far more common among the written chats than in real ones, so healthy replies
-    # get more weight.
-    weights = np.where(has_calls | redundant, weights, 1.5 * weights)
+    harnesses = np.array([sample.harness for sample in samples for _ in sample.steps])
     forests = {}
     for calls in (True, False):
-        rows = (has_calls == calls) & (weights > 0)
+        # Few real conversations repeat word for word, so the replies' forest learns from calls too.
+        own = weights * np.where(has_calls == calls, 1, _SHARED * (not calls))
+        rows = own > 0
         forests[_forest_name(calls, signals)] = forest.fit(
-            signals, inputs[rows], redundant[rows], weights[rows], replies=not calls
+            signals, inputs[rows], redundant[rows], own[rows], harnesses[rows]
         )
     return forests
 
@@ -47,7 +49,7 @@ def score(
     for sample in samples:
         rows = zip(sample.has_calls, sample.columns(signals), strict=True)
         chances = np.array([scorer[_forest_name(calls, signals)](row) for calls, row in rows])
-        scored.append(sample.rescored(chances, drift=signals == ALL_SIGNALS))
+        scored.append(sample.rescored(chances))
     return scored
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from loopfuse._detection.measurement import ALL_SIGNALS, CHEAP_SIGNALS
+from loopfuse._detection.measurement import ALL_SIGNALS, CHEAP_SIGNALS, directions
 from loopfuse._detection.scorer import SCORER_FILE, compile_forest, input_names
 from loopfuse.packaged import SCENARIOS
 from loopfuse.scan import replay
@@ -42,17 +42,20 @@ def test_pairs_that_no_fit_has_seen(detector, language):
 def test_the_scorer_was_fitted_to_todays_signals():
     for part, forest in json.loads(SCORER_FILE.read_bytes()).items():
         signals = ALL_SIGNALS if part.endswith("+") else CHEAP_SIGNALS
-        assert sorted(forest["inputs"]) == sorted(input_names(signals))
+        scored = [name for name in signals if directions()[name]]
+        assert sorted(forest["inputs"]) == sorted(input_names(scored))
 
 
 def test_a_fitted_forest_learns_and_keeps_each_signals_direction():
     from training import forest
 
-    inputs = np.random.default_rng(0).random((2000, 4), np.float32)
+    inputs = np.random.default_rng(0).random((2000, 6), np.float32)
     redundant = (inputs[:, 0] > 0.5) & (inputs[:, 1] < 0.5)
-    fitted = forest.fit(("same_step", "news"), inputs, redundant, np.ones(2000), replies=False)
-    scorer = compile_forest(fitted, ("same_step", "news"))
+    fitted = forest.fit(
+        ("same_step", "new_words"), inputs, redundant, np.ones(2000), np.zeros(2000)
+    )
+    scorer = compile_forest(fitted, ("same_step", "new_words"))
     chances = np.array([scorer(row) for row in inputs])
     assert ((chances > 0.5) == redundant).mean() > 0.97
-    more_news = inputs + np.float32([0, 0.2, 0, 0])
+    more_news = inputs + np.float32([0, 0.2, 0, 0, 0, 0])
     assert all(scorer(row) <= was for row, was in zip(more_news, chances, strict=True))

@@ -10,6 +10,7 @@ from loopfuse import ToolCall
 from loopfuse._detection import asked, cues
 from loopfuse._detection.fingerprint import Fingerprint, parse
 from loopfuse._detection.masks import mask
+from loopfuse._detection.noise import Noise
 from loopfuse._detection.text import split
 
 any_text = st.text(st.characters(exclude_categories=()))
@@ -21,7 +22,7 @@ values = st.recursive(
 
 
 def print_of(*calls, text=""):
-    return Fingerprint.of(parse(text, calls, []), 1, None, ids_matter=True)
+    return Fingerprint.of(parse(text, calls, [], Noise(), 1), 1, None, ids_matter=True)
 
 
 def result_hash(result):
@@ -210,3 +211,17 @@ def test_outcomes(result, failed, empty):
 )
 def test_repeats_that_a_person_asks_for(goal, times):
     assert asked.times_asked(goal) == times
+
+
+@pytest.mark.parametrize(
+    ("command", "changes"),
+    [
+        ("cd app && sed -i 's/a/b/' main.py", True),
+        ("perl -pi -e 's/a/b/' main.py", True),
+        ("cat <<'EOF' > main.py", True),
+        ("sed -n 10,20p main.py", False),
+        ("cat main.py", False),
+    ],
+)
+def test_shell_commands_that_edit_files_are_changes(command, changes):
+    assert cues.effect("bash", command)[0] is changes

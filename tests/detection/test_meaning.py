@@ -61,10 +61,12 @@ class Counting:
 
 
 def test_a_retry_in_other_words_and_languages_is_caught(detector):
-    verdicts = play(detector, REWORDED, GOAL)
+    more = ["what is the Orbit 3 sold for", "Orbit 3 purchase price"]
+    steps = REWORDED + [call("search", {"q": q}, f'No results for "{q}".') for q in more]
+    verdicts = play(detector, steps, GOAL)
     assert flags(verdicts)[0].kind == "reworded"
     assert first(verdicts, "nudge") <= 6
-    assert first(verdicts, "stop") <= 10
+    assert first(verdicts, "stop") <= 12
 
 
 def test_cosines_in_a_verdict_are_true_cosines(detector):
@@ -111,10 +113,10 @@ def test_cached_vectors_change_no_verdict(detector):
     assert encoder.tokens == spent > 0
 
 
-def test_exact_repeats_need_no_embedding(detector):
+def test_exact_repeats_embed_only_their_short_result_and_that_once(detector):
     encoder = Counting(detector.encoder)
     assert first(play(Detector(embedder=encoder), REWORDED[:1] * 6, GOAL), "stop")
-    assert encoder.tokens == 0
+    assert encoder.tokens == len(encoder.tokenize(REWORDED[0].calls[0].result))
 
 
 def test_drift_is_only_nudged_by_default(detector):

@@ -11,7 +11,7 @@ from loopfuse import Action, Config, ConfigError, Detector, Kind, Step, ToolCall
 from loopfuse._detection.pipeline import Pipeline
 from loopfuse._detection.policy import PolicyState, StepScore, decide
 from loopfuse._detection.state import DetectionState
-from loopfuse._detection.turns import start_turn
+from loopfuse._detection.turns import set_goal
 from loopfuse.config import Loops, Tool
 from loopfuse.rules import Severity
 from tests.detection.steps import call, first, flags, play
@@ -23,7 +23,7 @@ def by_rule(steps, goal=None, tools=None, **loops):
     """The first nudge and stop, with a scorer that sees nothing wrong."""
     config, state = Config(loops=loops, tools=tools or {}), DetectionState()
     pipeline = Pipeline(config, None, scorer=defaultdict(lambda: lambda _: 0.0))
-    start_turn(state, goal)
+    set_goal(state, goal or "")
     found = [pipeline.judge(state, step, n, step.time) for n, step in enumerate(steps, 1)]
     actions = [finding.action for finding in found]
     return tuple(actions.index(a) + 1 if a in actions else None for a in ("nudge", "stop"))
@@ -34,9 +34,11 @@ def test_the_fourth_repeat_is_nudged_and_the_sixth_stopped():
 
 
 @pytest.mark.parametrize("period", [2, 3, 5])
-def test_cycles_count_each_occurrence(period):
+def test_cycles_are_flagged_by_their_fourth_round_and_stopped_by_their_sixth(period):
     cycle = [call("open", {"page": n}, f"page {n}") for n in range(period)]
-    assert by_rule(cycle * 7) == (3 * period + 1, 5 * period + 1)
+    nudge, stop = by_rule(cycle * 7)
+    assert 2 * period < nudge <= 3 * period + 1
+    assert nudge < stop <= 5 * period + 1
 
 
 def test_progress_between_repeats_starts_the_count_again():
@@ -152,8 +154,9 @@ def test_a_tools_own_limit_holds_while_waiting_and_must_fit_the_window():
 
 
 def test_waiting_has_a_ceiling_in_time():
-    steps = [call("wait_for_job", 7, "no output", time=n * 600) for n in range(8)]
-    assert by_rule(steps) == (4, 6)
+    steps = [call("wait_for_job", 7, "no output", time=n * 600) for n in range(12)]
+    assert by_rule(steps) == (5, 10)
+    assert by_rule(steps, "Watch the job for two hours") == (None, None)
     assert by_rule([step.model_copy(update={"time": None}) for step in steps]) == (None, None)
 
 

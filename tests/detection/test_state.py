@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from loopfuse import Step
 from loopfuse._detection.pipeline import Pipeline
 from loopfuse._detection.state import DetectionState
-from loopfuse._detection.turns import start_turn
+from loopfuse._detection.turns import hear, set_goal
 from loopfuse.config import Config
 from tests.detection.steps import call
 
@@ -21,8 +21,11 @@ def test_workers_that_take_turns_judge_like_one(detector, events):
     for number, event in enumerate(events, 1):
         own, other = workers[number % 2], workers[1 - number % 2]
         if isinstance(event, str):
-            start_turn(alone, event)
-            start_turn(own, event)
+            for state in (alone, own):
+                if hear(state, event, number, None, None, stopped=False):
+                    set_goal(state, event)
+                if "42" in event:
+                    state.clear()
         else:
             assert judge(own, event, number, None) == judge(alone, event, number, None)
         other.apply(own.changes())

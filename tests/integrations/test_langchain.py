@@ -195,7 +195,7 @@ def test_a_graph_that_ignores_the_stop_is_ended_by_an_exception(bench):
 
     with pytest.raises(LoopDetected):
         graph.compile().invoke(task(), {"recursion_limit": 60})
-    assert len(script.requests) <= 8
+    assert len(script.requests) <= 14  # Each of the critic's messages gets one attempt.
 
 
 def test_nodes_that_are_not_watched_may_speak_between(bench):

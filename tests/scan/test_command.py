@@ -2,6 +2,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -130,6 +131,15 @@ def test_explain_shows_one_run_step_by_step(scan):
     assert "the same action, the same result" in told
     assert "euros" not in told
     assert "Neither nudged nor stopped" in scan([healthy()], "--explain=healthy").stdout
+
+
+def test_explain_says_why_a_run_was_not_flagged(scan):
+    run = healthy()
+    run["messages"].insert(3, {"role": "user", "content": "Mind the shipping costs too."})
+    told = " ".join(scan([run], "--explain=healthy").stdout.split())
+    assert "User: Mind the shipping costs too." in told
+    assert "a user message that was 100% new" in told
+    assert re.search(r"Held down by .* \d 0\.\d\d (low )?[a-z_]+ \d", told)
 
 
 def test_explain_suggests_ids(scan):

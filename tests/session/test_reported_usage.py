@@ -84,3 +84,32 @@ def test_a_model_without_a_price_is_named_and_alerted_at_an_assumed_one(make, ca
 def test_a_blank_name_is_refused_since_it_would_merge_strangers(make, names):
     with pytest.raises(InputError, match="is blank"):
         make().session(**names)
+
+
+def test_a_replys_usage_is_known_again_after_another_request(make):
+    session, history = make().session(), [user("Read it"), *exchange(call(1))]
+    session.feed(history[:2], usage=USAGE)
+    session.charge({"input_tokens": 50})
+    session.feed(history, usage=USAGE)
+    assert session.usage.tokens == 5060
+
+
+def test_the_model_that_a_response_names_comes_before_an_earlier_one(make):
+    session = make().session()
+    session.observe(step(1, tokens=10, model="gpt-4o-mini"))
+    session.charge({"model": "gpt-4o", "usage": {"prompt_tokens": 100_000, "completion_tokens": 0}})
+    assert session.usage.by_model["gpt-4o"].cost == pytest.approx(0.25)
+
+
+def test_the_same_step_and_id_in_another_turn_counts(make):
+    session = make().session()
+    for _ in range(20):
+        session.new_turn()
+        session.observe(step(1, tokens=1000, id="0"))
+    assert session.usage.tokens == 20_000
+
+
+def test_retries_that_differ_only_in_a_counter_are_stopped(make):
+    session, history = make().session(), [user("Read it"), *exchange(call(1))]
+    retries = ([*history, user(f"Invalid JSON, attempt {n}")] for n in range(12))
+    assert "stop" in [session.feed(retry, usage=USAGE).action for retry in retries]

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from loopfuse import Step
 from tests.session.helpers import SEARCH, exchange, step, user
 
 ANSWER = {"role": "assistant", "content": "Nothing was found."}
@@ -35,7 +36,9 @@ def test_a_person_who_asks_again_later_starts_a_turn(make, clock, feed_after):
 
 @FEEDING
 def test_a_harness_that_asks_again_at_once_does_not(make, clock, feed_after):
-    assert "stop" in chat(make().session(), clock, pause=0, feed_after=feed_after)
+    # One feed for each exchange cannot show that the message came at once, so it is only nudged.
+    worst = "stop" if "answer" in feed_after[1:] else "nudge"
+    assert worst in chat(make().session(), clock, pause=0, feed_after=feed_after)
 
 
 def test_a_slow_tool_does_not_make_a_harness_pass_for_a_person(make, clock):
@@ -66,5 +69,5 @@ def test_a_step_may_be_timed_in_any_unit(make, unit):
 def test_hear_takes_a_datetime(make, minute, human):
     session, start = make(clock=None).session(), datetime(2027, 1, 1, tzinfo=UTC)
     session.hear("go on", start)
-    session.observe(step(0, time=start))
+    session.observe(Step(text="Shall I go on?", time=start))
     assert session.hear("go on", start.replace(minute=minute)) is human

@@ -148,5 +148,8 @@ def test_calls_that_differ_only_in_a_hidden_field_are_different_calls(detector, 
         assert verdict.signals["same_action"] == same
 
 
-def test_results_that_differ_only_in_a_hidden_field_are_news(play, make):
-    assert set(play(ToolCall(name="next", result=make(f"p{n}")) for n in range(20))) == {"continue"}
+def test_results_that_differ_only_in_a_hidden_field_are_news(detector, make):
+    session = detector.session()
+    for n in range(20):
+        verdict = session.record(ToolCall(name="next", result=make(f"p{n}"), error=False))
+        assert (verdict.action, verdict.signals["same_step"]) == ("continue", 0)

@@ -4,6 +4,7 @@ import pytest
 
 from loopfuse import Config, Detector, Step, ToolCall
 from loopfuse._detection.fingerprint import parse
+from loopfuse._detection.noise import Noise
 from loopfuse._values.nudges import without_nudge
 from loopfuse.transcripts import read_messages
 
@@ -24,7 +25,7 @@ def test_the_marker_in_data_hides_nothing(play, form):
     texts = [form.format(f"{word} {word}s") for word in WORDS]
     assert [without_nudge(text) for text in texts] == texts
     assert "stop" not in play(ToolCall(name="tail", result=text) for text in texts[:1] + texts)
-    assert len({parse(text, [], []).gist for text in texts}) == len(texts)
+    assert len({parse(text, [], [], Noise(), 1).gist for text in texts}) == len(texts)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,9 @@ def test_a_nudge_in_a_dict_is_no_part_of_it(write, result):
     ],
 )
 def test_a_nudged_result_is_the_same_result(plain, nudged):
-    a, b = (parse("", [ToolCall(name="t", result=each)], []) for each in (plain, nudged))
+    a, b = (
+        parse("", [ToolCall(name="t", result=each)], [], Noise(), 1) for each in (plain, nudged)
+    )
     assert a.calls == b.calls
 
 

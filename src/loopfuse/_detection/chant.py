@@ -13,6 +13,7 @@ _STRIDE = 64
 _PROBE = 12
 #: Of a huge piece of text only the end is searched, since a chant runs to the end of a reply.
 _MOST_AT_ONCE = 2 * _LONGEST
+_RECOVERED = 400
 _LINE_START = 16
 #: Past this many characters, a table row, heading or list item is read as prose.
 _LONGEST_ROW = 400
@@ -38,6 +39,8 @@ class ChantWatch:
         self.repeats = 0
         """How often the phrase was repeated, once a chant is found."""
         self.phrase = ""
+        self.recovered = False
+        """The reply went on to say something else after the chant."""
         self._prose = b""
         self._unchecked = 0
         self._start = ""
@@ -84,6 +87,7 @@ class ChantWatch:
                 if prose.count(probe, end - size, end) >= min(repeats, size // (2 * _PROBE)):
                     self._confirm(prose[end - size : end], repeats)
                     if self.repeats:
+                        self.recovered = len(prose) - end > _RECOVERED
                         return
         self._prose = prose[-_LONGEST - _STRIDE :]
 

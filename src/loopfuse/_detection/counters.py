@@ -1,10 +1,11 @@
 """Counters of failures and empty results."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from loopfuse._detection.fingerprint import Fingerprint
-from loopfuse._detection.scorer import Raises
+from loopfuse._detection.scorer import Raises, Unscored
 
 
 class Counters(NamedTuple):
@@ -15,6 +16,8 @@ class Counters(NamedTuple):
     """Uses of this tool in a row that failed. Parallel calls count once."""
     fruitless_streak: Raises
     """Steps in a row that failed or found nothing, whatever the tool."""
+    tool_streak: Unscored
+    """Steps in a row that used this tool and no other, or that used none."""
 
 
 def measure(step: Fingerprint, window: Sequence[Fingerprint]) -> Counters:
@@ -30,4 +33,6 @@ def measure(step: Fingerprint, window: Sequence[Fingerprint]) -> Counters:
                 if not each.failed:
                     break
                 errors += 1
-    return Counters(step.failed, step.empty, errors, fruitless)
+    tools = step.tools
+    streak = 1 + sum(1 for _ in takewhile(lambda each: each.tools == tools, reversed(window)))
+    return Counters(step.failed, step.empty, errors, fruitless, streak)

@@ -14,10 +14,12 @@ def _words(text: str) -> frozenset[bytes]:
 
 
 _FAILURE_WORDS = _words(
-    "errors fatal fail failed failure denied invalid unable cannot refused forbidden unauthorized "
-    "timeout timed unknown unavailable rejected blocked unsupported unrecognized panic sorry "
-    "traceback couldn"
+    "declined errors fatal fail failed failure denied invalid unable cannot refused forbidden "
+    "unauthorized timeout timed unknown unavailable rejected blocked unsupported unrecognized "
+    "panic sorry traceback couldn"
 )
+_LABELS = _FAILURE_WORDS - _words("fatal fail failed failure traceback")
+_ROWS = 6
 _FAILURE_ENDINGS = (b"error ", b"exception ")  # also of names, such as KeyError
 _FAILURE_PHRASES = (b" not found ", b" no such ", b" not exist ", b"n t exist ", b" could not ")
 _EXIT_STATUS = re.compile(rb" (?:exit|return ?code|exit ?code|exit status) (\d+) ")
@@ -40,13 +42,18 @@ _NOTHING_WIDE = re.compile(
     r"없습니다|없음|못했|(?<!\d)0 ?[건件条]|ありません|見つかりません|該当なし"
     "|没有|未找到|找不到|无结果|暂无|沒有"
 )
-_CREATING = _words("add book create enqueue insert post publish register reserve save send submit")
+_CREATING = _words(
+    "add book charge create enqueue insert invite notify pay post publish refund register reply "
+    "reserve save send submit transfer"
+)
 _CHANGING = _CREATING | _words(
-    "append apply approve archive assign cancel chmod chown close commit copy cp delete deploy "
+    "alter append apply approve archive assign cancel chmod chown close commit copy cp delete "
+    "deploy drop "
     "disable edit enable fill grant install invite label ln make mark mkdir move mv patch push put "
     "remove rename replace restart rm schedule set tag tar touch type update upload write"
 )
 _LOOKING = _words("get list search find read show view fetch describe check query lookup count")
+_SHELL_EDIT = re.compile(r"\b(?:(?:sed|perl) (?:-\w+ ){0,2}-p?i|cat (?:<< ?\S+ )?>|tee )")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -72,6 +79,11 @@ def outcome(result: str, arguments: str) -> tuple[bool, bool]:
     if _names_failure(line, words):
         # An edit that echoes "raise ValueError" has not failed, nor has a search for "timeout".
         echo = set(split(arguments))
+        if (
+            len(result) > 4 * _EDGE
+        ):  # Nor has a listing in which every row has a field "blocked by".
+            lowered = encode(result).lower()
+            echo.update(w for w in _LABELS.intersection(words) if lowered.count(w) >= _ROWS)
         rest = [
             w
             for w in _NO_FAILURE.sub(b"", line).split()
@@ -94,8 +106,11 @@ def effect(tool: str, arguments: str) -> tuple[bool, bool]:
     Tools and commands are named by their verbs, in English whatever the agent speaks.
     """
     changes, creates = _effect_of_tool(tool)
-    command = encode(arguments[:24]).split()[:2]
-    return changes or (changes is not None and not _CHANGING.isdisjoint(command)), creates
+    if changes is None or changes:
+        return bool(changes), creates
+    command = encode(arguments[:40]).lower().split()
+    edits = _SHELL_EDIT.search(arguments, 0, 200) is not None
+    return edits or not _CHANGING.isdisjoint(command[:2]), b"create" in command[:4]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -43,7 +43,8 @@ _WORDS = {
 _UUID = re.compile(rb"-[0a-f]{4}-[0a-f]{4}-[0a-f]{4}-[0a-f]{12}")
 _MIXED = re.compile(rb"0(?:(?<=[a-z]0)|(?=[a-z]))[0a-z]*")
 _RANDOM = re.compile(rb"[0a-f]{8,64}|[a-z]{1,4}0{10,24}|(?=(?:[a-z]*0){3})[0a-z]{16,64}")
-_SERIAL = re.compile(r"(?a)\b(?=[a-zA-Z_]{0,12}\d)\w{5,40}\b")
+_ANY_NUMBER = re.compile(r"(?a)\b[a-zA-Z_]{0,24}\d\w{0,40}")
+_LABELLED_ID = re.compile(r"(?a)(?:#|[A-Z]-|[a-z]/|(?i:id|number)\W{1,4})[a-zA-Z_]{0,12}\d\w*")
 _LONGEST_RECEIPT = 600
 _CONTENT_DIGEST = re.compile(rb"\[[a-z]{3,12} \Z")
 _VOLATILE_KEY = re.compile(
@@ -71,9 +72,14 @@ def mask(text: str) -> str:
     return b"#".join([*kept, data[at:]]).decode("utf-8", "replace")
 
 
-def mask_receipt(text: str) -> str:
-    """Mask the serial numbers in a short confirmation, which are new even for a duplicate."""
-    return _SERIAL.sub("#", text) if len(text) <= _LONGEST_RECEIPT else text
+def without_receipt(text: str, *, creates: bool) -> str:
+    """Mask the ids in a short confirmation, which are new even for a duplicate.
+
+    ``creates``: the tool is named for making something, so any number in it may be such an id.
+    """
+    if len(text) > _LONGEST_RECEIPT:
+        return text
+    return (_ANY_NUMBER if creates else _LABELLED_ID).sub("#", text)
 
 
 def _generated_ids(shape: bytes) -> list[Span]:

@@ -10,6 +10,7 @@ from typing import get_type_hints
 import msgspec
 
 from loopfuse._detection.counters import Counters
+from loopfuse._detection.dialogue import Dialogue
 from loopfuse._detection.fingerprint import Fingerprint, ParsedStep
 from loopfuse._detection.novelty import Novelty, Overlaps
 from loopfuse._detection.policy import StepScore
@@ -20,17 +21,17 @@ from loopfuse.rules import RuleHit, Severity
 from loopfuse.verdict import Kind
 
 HASH_SIGNALS = Repeats._fields + Counters._fields
-CHEAP_SIGNALS = HASH_SIGNALS + Novelty._fields
+CHEAP_SIGNALS = HASH_SIGNALS + Novelty._fields + Dialogue._fields
 ALL_SIGNALS = CHEAP_SIGNALS + Semantic._fields
 SIGNAL_NAMES = " ".join(ALL_SIGNALS)
 _NO_HIT = RuleHit(Severity.NONE, kind=None)
 
 
 def directions() -> dict[str, int]:
-    """For each signal, 1 if it may only raise the chance of a loop, and -1 if only lower it."""
+    """For each signal, 1 if it may only raise the chance of a loop, -1 if only lower it, or 0."""
     return {
         name: hint.__metadata__[0]
-        for layer in (Repeats, Counters, Novelty, Semantic)
+        for layer in (Repeats, Counters, Novelty, Dialogue, Semantic)
         for name, hint in get_type_hints(layer, include_extras=True).items()
     }
 
@@ -54,17 +55,27 @@ class Measurement:
     counters: Counters
     novelty: Novelty
     overlaps: Overlaps
+    dialogue: Dialogue
     semantic: Semantic | None = None
     cosines: dict[int, float] = field(default_factory=dict)
     """With each earlier step that has been embedded, by its number."""
-    inputs: Inputs | None = None
+    inputs: tuple[str, Inputs] | None = None
+    may_stop: bool = True
+    excuse: str = ""
+    """Why the scorer was not asked."""
     chance: float | None = None
     hit: RuleHit = _NO_HIT
     faults: list[str] = field(default_factory=list)
 
     @property
     def values(self) -> tuple[float, ...]:
-        return (*self.repeats, *self.counters, *self.novelty, *(self.semantic or ()))
+        return (
+            *self.repeats,
+            *self.counters,
+            *self.novelty,
+            *self.dialogue,
+            *(self.semantic or ()),
+        )
 
     @property
     def signals(self) -> dict[str, float]:
@@ -79,7 +90,15 @@ class Measurement:
 
     @property
     def score(self) -> StepScore:
-        return StepScore(self.chance, self.hit.severity, self.kind, self.inputs)
+        return StepScore(
+            self.chance,
+            self.hit.severity,
+            self.kind,
+            self.may_stop,
+            self.dialogue.new_message,
+            self.inputs,
+            self.excuse,
+        )
 
     @property
     def kind(self) -> Kind:
@@ -92,7 +111,11 @@ class Measurement:
             return Kind.CYCLE if self.period > 1 and self.repeats.cycle_length > 1 else Kind.REPEAT
         return Kind.ERROR_STREAK if self.counters.error_streak > 2 else Kind.REWORDED
 
-    def add(self, hit: RuleHit | None) -> None:
-        """Keep the most severe rule hit, and of equally severe ones the first."""
+    def add(self, hit: RuleHit | None, *, users_own: bool = False) -> None:
+        """Keep the most severe rule hit, and of equally severe ones the first.
+
+        A rule that the user has set may stop any step.
+        """
+        self.may_stop |= users_own and hit is not None and hit.severity > Severity.NUDGE
         if hit and hit.severity > self.hit.severity:
             self.hit = hit

@@ -2,24 +2,38 @@
 
 from collections.abc import Sequence
 
-from loopfuse._detection import counters, drift, novelty, repeats, rules, semantic, waiting
+from loopfuse._detection import (
+    counters,
+    dialogue,
+    drift,
+    excuses,
+    messages,
+    novelty,
+    patterns,
+    repeats,
+    rules,
+    semantic,
+    waiting,
+)
 from loopfuse._detection.chant import FEWEST_REPEATS, ChantWatch, may_chant
 from loopfuse._detection.finding import Finding, chant_finding, describe, known_result_finding
 from loopfuse._detection.fingerprint import Fingerprint, ParsedStep, action_of, parse
 from loopfuse._detection.measurement import SIGNAL_NAMES, Measurement, shipped_scorer
+from loopfuse._detection.messages import Author
 from loopfuse._detection.policy import Policy, decide
 from loopfuse._detection.scorer import Scorer, forest_for, realigned, with_averages
+from loopfuse._detection.shingles import RESULT
 from loopfuse._detection.state import DetectionState
 from loopfuse.config import Config, Tool
 from loopfuse.embedding.encoder import Encoder
 from loopfuse.errors import ConfigError
-from loopfuse.rules import Rule, RuleHit, Severity, StepContext
+from loopfuse.rules import Rule, RuleHit, StepContext
 from loopfuse.step import Step, ToolCall
 from loopfuse.verdict import Action, Kind
 
-#: A request for n repeats may take this many steps for each.
-_STEPS_PER_REPEAT = 3
-_MOST_ASKED_FAILURES = 10
+_CHECK = "a person asked for another look"
+_SHORT_RESULT = 480
+_MODEL_FAILED = "The embedding model failed. The other layers go on judging."
 
 
 class Pipeline:
@@ -54,30 +68,40 @@ class Pipeline:
             return chant
         state.running.last_time, state.running.among_agents = time, step.speaker is not None
         calls = [call for call in step.calls if call.name not in self._exempt]
-        parsed = parse(step.text, calls or step.calls, state.window)
-        measured = _cheap_layers(state, parsed, number, time)
+        written = None if step.calls else _written_call(state, step.text)
+        to_read = [written] if written else calls or step.calls
+        parsed = parse(step.text, to_read, state.window, state.running.noise, number)
+        if written:  # Its own result has not come yet, so the one before it stands in.
+            parsed = parsed.with_result(state.inputs[-1].as_result)
+        overlaps = novelty.compare(parsed, state.window, state.known_words)
+        embedder = semantic.StepEmbedder(self._model, state) if self._model else None
+        faults = _read_outcome(embedder, parsed, overlaps, calls)
+        measured = _cheap_layers(state, parsed, overlaps, number, time, step.speaker)
+        measured.faults += faults
         limit = rules.repeat_limit(measured.step, self._tools) if self._tools else None
-        # An exempt step is no evidence, but it is remembered: it may be progress between repeats.
-        exempt = bool(step.calls) and not calls
-        excused = exempt or parsed.unknown
-        excused = excused or self._waits(state, measured, calls, limit) or _asked(state, measured)
-        if parsed.unknown and not exempt:
+        measured.excuse = excuse = self._excuse(state, measured, step, calls, limit)
+        if parsed.unknown:
             measured.chance = 0.0  # It may have been progress, so it drains the evidence.
-        if not excused:
+        if not excuse:
             measured.add(rules.exact_repeats(measured, limit))
             if parsed.blocked:
                 measured.chance = 1.0
+            elif progress := patterns.progress(measured, state.window):
+                measured.chance, measured.excuse = patterns.PROGRESS, progress
             elif not parsed.unanswered and not (limit and measured.repeats.same_step):
-                self._semantic_layer(state, measured)
+                self._semantic_layer(embedder, state, measured)
                 self._score(state, measured)
+            measured.may_stop = excuses.may_stop(state, measured)
             if self._has_count_rules and not limit:
-                measured.add(rules.count_rules(self._loops, state, measured))
+                measured.add(rules.count_rules(self._loops, state, measured), users_own=True)
         if self._rules:
             history = [*state.window, measured.step]
-            self._apply_rules(StepContext(step, history, measured.signals, excused), measured)
+            self._apply_rules(StepContext(step, history, measured.signals, bool(excuse)), measured)
         action = self._policy(state.running.policy, measured.score, self._loops)
         finding = describe(action, state.running.policy.evidence, measured, state.window)
         state.remember(measured.step, self._loops.window)
+        if message := state.running.message:
+            message.steps, message.excused = message.steps + 1, excuse == _CHECK
         return finding
 
     def check(self, state: DetectionState, call: ToolCall) -> Finding | None:
@@ -86,11 +110,15 @@ class Pipeline:
         tool = self._tools.get(call.name) or Tool()
         if policy.nudged_for in (None, Kind.DRIFT) or tool.exempt or tool.polling:
             return None
-        exact, loose, arguments = action_of(call)
+        exact, loose, arguments = action_of(call, state.running.noise)
         uses = repeats.known_result(exact, window) or repeats.known_result(loose, window)
+        message = state.running.message
+        if uses and message and uses[-1][0] <= window[-1].number - message.steps:
+            return None  # Each user message gets one attempt.
         if len(uses) < max(2, tool.max_repeats or 0, state.goal.times_asked):
             return None
-        if waiting.may_change(call.name, arguments, uses[-1][1].got, window):
+        pending = any(step.pending for step in window if step.number == uses[-1][0])
+        if pending or waiting.may_change(call.name, arguments, uses[-1][1].got, window):
             return None
         return known_result_finding(call.name, arguments, uses, policy.evidence)
 
@@ -103,7 +131,27 @@ class Pipeline:
         """Give the watch the next piece of its reply. A finding if the reply chants."""
         if watch is None or not watch.add(text):
             return None
-        return chant_finding(Action.STOP if self._loops.stop else Action.NUDGE, watch)
+        stop = self._loops.stop and not watch.recovered
+        return chant_finding(Action.STOP if stop else Action.NUDGE, watch)
+
+    def _excuse(
+        self,
+        state: DetectionState,
+        measured: Measurement,
+        step: Step,
+        calls: list[ToolCall],
+        limit: int | None,
+    ) -> str:
+        """Why the step is no evidence, if it is none. It may still be progress between repeats."""
+        if step.calls and not calls:
+            return "its tool is exempt"
+        if measured.parsed.unknown:
+            return "it cannot be read"
+        if excuses.is_requested_check(state, measured):
+            return _CHECK
+        if self._waits(state, measured, calls, limit):
+            return "it is waiting"
+        return "the goal asks for repeats" if excuses.is_requested_repeat(state, measured) else ""
 
     def _waits(
         self, state: DetectionState, measured: Measurement, calls: list[ToolCall], limit: int | None
@@ -116,22 +164,20 @@ class Pipeline:
         if not (polling or waiting.is_waiting(parsed, step, window, measured.repeats.same_action)):
             return False
         if window:
-            wait, loops = state.running.wait, self._loops
+            wait = state.running.wait
             wait.extend(step, window[-1])
-            over = wait.steps >= loops.max_wait_steps or wait.seconds >= loops.max_wait_seconds
-            if over and measured.repeats.same_gist and step.calls:
-                count = wait.steps + 1
-                measured.add(
-                    RuleHit(Severity.STOP_AFTER_NUDGE, kind=Kind.STALLED_POLL, count=count)
-                )
+            severity = wait.severity(self._loops, state.goal.seconds_asked)
+            if measured.repeats.same_gist and step.calls:
+                measured.add(RuleHit(severity, kind=Kind.STALLED_POLL, count=wait.steps + 1))
         return True
 
-    def _semantic_layer(self, state: DetectionState, measured: Measurement) -> None:
-        if self._model is None:
+    def _semantic_layer(
+        self, embedder: semantic.StepEmbedder | None, state: DetectionState, measured: Measurement
+    ) -> None:
+        if embedder is None:
             return
         step, new = measured.step, measured.novelty
         try:
-            embedder = semantic.StepEmbedder(self._model, state)
             if semantic.needs_embedding(step, state.window, measured.repeats, new):
                 measured.semantic = embedder.measure(step, new, measured.overlaps)
                 measured.cosines = embedder.cosines
@@ -148,7 +194,7 @@ class Pipeline:
                     measured.add(stretch.hit(strict))
         except Exception:  # Whatever went wrong in the model, the other layers still judge.
             measured.semantic = None
-            measured.faults.append("The embedding model failed. The other layers go on judging.")
+            measured.faults.append(_MODEL_FAILED)
 
     def _score(self, state: DetectionState, measured: Measurement) -> None:
         running, values = state.running, measured.values
@@ -156,48 +202,90 @@ class Pipeline:
             running.averages = realigned(running.averages, running.signal_names, SIGNAL_NAMES)
             running.signal_names = SIGNAL_NAMES
         forest = forest_for(calls=bool(measured.step.calls), semantic=measured.semantic is not None)
-        inputs = with_averages(values, running.averages.get(forest))
-        running.averages[forest] = inputs[len(values) :].tobytes()
+        inputs = with_averages(values, running.averages, forest)
         measured.chance = 0.0
         if state.window:
-            measured.chance, measured.inputs = self._scorer[forest](inputs), inputs
+            measured.chance = max(self._scorer[forest](inputs), patterns.least_chance(measured))
+            measured.inputs = forest, inputs
 
     def _apply_rules(self, context: StepContext, measured: Measurement) -> None:
         for rule in self._rules:
             try:
-                measured.add(rule(context))
+                measured.add(rule(context), users_own=True)
             except Exception as error:  # A user's rule must not end the agent by failing.
                 name = getattr(rule, "__qualname__", type(rule).__qualname__)
                 measured.faults.append(f"The rule {name} failed with {type(error).__name__}.")
 
 
+def _written_call(state: DetectionState, reply: str) -> ToolCall | None:
+    """Some agents write their actions as text, and get each result as a user message."""
+    message = state.running.message
+    if message is None or message.steps or not message.follows_reply:
+        return None
+    action = None if message.author is Author.PERSON else messages.written_action(reply)
+    if action or message.is_output:
+        return ToolCall(name="", arguments=action or messages.last_line(reply))
+    return None
+
+
+def _read_outcome(
+    embedder: semantic.StepEmbedder | None,
+    parsed: ParsedStep,
+    overlaps: novelty.Overlaps,
+    calls: Sequence[ToolCall],
+) -> list[str]:
+    """Ask the probes what a short result that has come before means, in whatever language."""
+    repeats = max(overlaps.result, default=0) > 0.4 or max(overlaps.action, default=0) > 0.99
+    if not (embedder and parsed.calls and repeats and 2 < len(parsed.result) <= _SHORT_RESULT):
+        return []
+    try:
+        tone = embedder.tone(parsed.result)
+    except Exception:
+        return [_MODEL_FAILED]
+    if tone:
+        is_message = parsed.result.count("\n") <= 3  # A document may mention anything.
+        parsed.probe_pending = tone.pending
+        is_status = max(overlaps.result) > 0.4 and not parsed.changes
+        parsed.pending = is_status and tone.pending > max(0.4, tone.failed, tone.nothing)
+        parsed.empty |= is_message and tone.nothing > 0.5 and not parsed.changes
+        if all(call.error is None for call in calls):
+            if is_message:
+                parsed.failed |= tone.failed > 0.55
+            else:  # The word list takes some documents for errors.
+                parsed.failed &= tone.failed > 0.3
+    return []
+
+
 def _cheap_layers(
-    state: DetectionState, parsed: ParsedStep, number: int, time: float | None
+    state: DetectionState,
+    parsed: ParsedStep,
+    overlaps: novelty.Overlaps,
+    number: int,
+    time: float | None,
+    speaker: str | None,
 ) -> Measurement:
-    """Novelty, the hash chain and the counters."""
-    window = state.window
-    new, overlaps = novelty.measure(parsed, window, state.known_words)
+    """Novelty, the hash chain, the counters and the dialogue."""
+    window, message = state.window, state.running.message
+    new = novelty.measure(parsed, window, overlaps)
     if overlaps.source is not None and new.listed:
         # Keep the list that the agent works through, which may outlast its step in the window.
         state.update_goal(listed=window[overlaps.source].result_words().tobytes())
-    step = Fingerprint.of(parsed, number, time, ids_matter=bool(overlaps.grounded))
+    step = Fingerprint.of(
+        parsed,
+        number,
+        time,
+        ids_matter=bool(overlaps.grounded),
+        speaker=speaker,
+        news=max(overlaps.new[RESULT], novelty.NEWS * bool(new.changed)),
+        heard=message.figures if message and not message.steps else (),
+        prompted=bool(message and not message.steps and message.new >= messages.NEW),
+    )
     repeated, period = repeats.measure(step, window)
     worked = not (repeated.same_action or step.failed or step.empty)
     if step.calls and (worked or not repeated.same_gist):  # New work or a new result ends a wait.
         state.running.wait = waiting.Wait()
-    return Measurement(
-        parsed, step, repeated, period, counters.measure(step, window), new, overlaps
+    counted, talk = (
+        counters.measure(step, window),
+        dialogue.measure(step, window, overlaps, message),
     )
-
-
-def _asked(state: DetectionState, measured: Measurement) -> bool:
-    """Whether the step is one of the repeats that the user asked for."""
-    step, running, asked = measured.step, state.running, state.goal.times_asked
-    # The window cannot count beyond its size, so the turn's total is bounded as well.
-    if running.excused >= asked * _STEPS_PER_REPEAT:
-        return False
-    if step.failed or step.empty:
-        asked = min(asked, _MOST_ASKED_FAILURES)
-    excused = 0 < measured.repeats.same_action < asked
-    running.excused += excused
-    return excused
+    return Measurement(parsed, step, repeated, period, counted, new, overlaps, talk)

@@ -18,6 +18,8 @@ from loopfuse.verdict import Action, Kind
 _NUDGE_GAP = 6
 #: Steps without suspicion after which an agent has recovered, and a nudge is forgotten.
 _RECOVERY = 8
+#: The share of the evidence that a wholly new user message drains.
+_MESSAGE_DRAIN = 0.5
 
 
 class StepScore(NamedTuple):
@@ -28,8 +30,14 @@ class StepScore(NamedTuple):
     severity: Severity = Severity.NONE
     """Of the most severe rule hit."""
     kind: Kind | None = None
-    inputs: Inputs | None = None
-    """What the scorer was given, if it was asked. Training reads this."""
+    may_stop: bool = True
+    """False where the step could be healthy work, whatever the evidence, so it is only nudged."""
+    new_message: float = 0.0
+    """How new the user message before the step is."""
+    inputs: tuple[str, Inputs] | None = None
+    """The forest that scored it, and what that was given. Training reads this."""
+    excuse: str = ""
+    """Why the scorer was not asked."""
 
 
 class PolicyState(msgspec.Struct, array_like=True):
@@ -40,6 +48,12 @@ class PolicyState(msgspec.Struct, array_like=True):
     since_first_nudge: int = 0
     since_nudge: int = 0
     calm: int = 0
+    lifted: bool = False
+    """A user message has lifted a stop, which returns at once if the next step repeats the loop."""
+
+    def lift(self, stopped_for: Kind | None, loops: Loops) -> None:
+        self.lifted = stopped_for not in (Kind.BUDGET, Kind.CHANT)
+        self.evidence = min(self.evidence, loops.nudge_at)
 
 
 Policy = Callable[[PolicyState, StepScore, Loops], Action]
@@ -47,7 +61,9 @@ Policy = Callable[[PolicyState, StepScore, Loops], Action]
 
 def decide(state: PolicyState, score: StepScore, loops: Loops) -> Action:
     """Update the state with one step, and say what to do."""
-    chance, severity, kind, _ = score
+    chance, severity, kind, may_stop, new_message = score[:5]
+    state.evidence *= 1 - _MESSAGE_DRAIN * new_message
+    lifted, state.lifted = state.lifted, False
     state.since_nudge += 1
     state.since_first_nudge += 1
     rising = chance is not None and chance > loops.drain
@@ -66,6 +82,7 @@ def decide(state: PolicyState, score: StepScore, loops: Loops) -> Action:
         kind is Kind.DRIFT
     )
     due = severity == Severity.STOP_AFTER_NUDGE or (rising and state.evidence >= loops.stop_at)
+    due = may_stop and (due or lifted)
     if loops.stop and (
         severity == Severity.STOP or (due and warned and state.since_first_nudge >= loops.patience)
     ):

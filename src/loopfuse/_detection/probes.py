@@ -3,6 +3,7 @@
 Each is a ridge regression, fitted to the sentences in ``models/tones.json``.
 """
 
+import functools
 import json
 from typing import NamedTuple
 
@@ -24,6 +25,10 @@ class Tone(NamedTuple):
     """Thanks, apologies, plans announced and hand-offs, as against substance."""
     retry: float
     """ "That gave nothing, let me try again", as against moving on."""
+    failed: float
+    nothing: float
+    pending: float
+    """Of a short result: it is an error, says that nothing was found, or says "not yet"."""
 
 
 class Probes:
@@ -40,10 +45,18 @@ class Probes:
 def fit_probes(encoder: Encoder) -> list[list[float]]:
     """For each tone, the weights of a ridge regression and then its offset."""
     examples = json.loads(_EXAMPLES.read_bytes())
-    rows = []
+    rows, embed = [], functools.cache(encoder.embed)
     for tone in Tone._fields:
-        yes, no = examples[tone]["yes"], examples[tone]["no"]
-        vectors = np.array([encoder.embed(text) for text in yes + no], np.float64)
+        if tone in examples:
+            yes, no = examples[tone]["yes"], examples[tone]["no"]
+        else:  # One kind of result, against all the others.
+            results = examples["results"]
+            yes, no = (
+                results[tone],
+                [text for key in results.keys() - {tone} for text in results[key]],
+            )
+            no.sort()
+        vectors = np.array([embed(text) for text in yes + no], np.float64)
         answers = np.repeat([1.0, 0.0], [len(yes), len(no)])
         centred = vectors - vectors.mean(axis=0)
         spread = centred.T @ centred + _RIDGE * np.eye(encoder.dimension)

@@ -24,26 +24,29 @@ class Repeats(NamedTuple):
     """Which occurrence of this action and result this is, with no progress between."""
     rechecked: Lowers
     """1 for a repeat that did not fail and follows something new, as a check follows an edit."""
+    same_frame: Raises
+    """Earlier steps whose result differs from this one in its numbers at most."""
 
 
 def measure(step: Fingerprint, window: Sequence[Fingerprint]) -> tuple[Repeats, int]:
     """The signals, and the steps since this action last gave this result (0 if it never has)."""
-    actions = results = gists = 0
+    actions = results = gists = frames = 0
     repeats = []
     for at, earlier in enumerate(window):
         action, result = earlier.action == step.action, earlier.result == step.result
         actions += action
         results += result
         gists += earlier.gist == step.gist
+        frames += earlier.result_frame == step.result_frame
         if action and result:
             repeats.append(at)
     if not repeats:
-        return Repeats(actions, results, gists, 0, actions > 0, 0, 1, 0), 0
+        return Repeats(actions, results, gists, 0, actions > 0, 0, 1, 0, frames), 0
     states = [(each.action, each.result) for each in (*window, step)]
     cycle = max(_cycle_length(states, len(window) - at) for at in repeats[-4:])
     occurrence = _occurrence(step, window, states)
     rechecked = occurrence == 1 and not step.failed
-    chain = Repeats(actions, results, gists, len(repeats), 0, cycle, occurrence, rechecked)
+    chain = Repeats(actions, results, gists, len(repeats), 0, cycle, occurrence, rechecked, frames)
     return chain, len(window) - repeats[-1]
 
 
@@ -57,13 +60,21 @@ def _cycle_length(states: list[tuple[int, int]], period: int) -> int:
 def _occurrence(
     step: Fingerprint, window: Sequence[Fingerprint], states: list[tuple[int, int]]
 ) -> int:
-    """Count this step's repeats back to the last possible progress: a unique step that worked."""
+    """Count this step's repeats back to the last possible progress.
+
+    That is a unique step that worked. For a call that works, a new user message is progress too.
+    """
+    restarts = bool(step.calls) and not step.failed
+    if restarts and step.prompted:
+        return 1
     counts = Counter(states)
     occurrence = 1
     for earlier, state in zip(reversed(window), reversed(states[:-1]), strict=True):
         if state == states[-1]:
             occurrence += 1
         elif counts[state] == 1 and not earlier.failed and (earlier.calls or not step.calls):
+            break
+        if restarts and earlier.prompted:
             break
     return occurrence
 

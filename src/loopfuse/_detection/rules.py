@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from loopfuse._detection.finding import reason_for
 from loopfuse._detection.fingerprint import Fingerprint
 from loopfuse._detection.measurement import Measurement
+from loopfuse._detection.patterns import moves_in_frame
 from loopfuse._detection.state import DetectionState
 from loopfuse.config import Loops, Tool
 from loopfuse.rules import Rule, RuleHit, Severity, StepContext
@@ -13,6 +14,7 @@ from loopfuse.verdict import Kind
 
 #: The occurrence of one action with one result that is nudged, and how many more lead to a stop.
 _NUDGE_AT_OCCURRENCE, _MORE_BEFORE_STOP = 4, 2
+_NUDGE_AT_DUPLICATE = 3
 
 
 def repeat_limit(step: Fingerprint, tools: Mapping[str, Tool]) -> int | None:
@@ -22,9 +24,15 @@ def repeat_limit(step: Fingerprint, tools: Mapping[str, Tool]) -> int | None:
 
 
 def exact_repeats(measured: Measurement, limit: int | None) -> RuleHit | None:
+    made, occurrence = int(measured.repeats.same_step) + 1, int(measured.repeats.occurrence)
+    # Each duplicate does harm, so it counts whatever was done in between.
+    duplicate = measured.parsed.creates and not (limit or measured.step.failed)
+    if duplicate and made >= _NUDGE_AT_DUPLICATE and occurrence < _NUDGE_AT_OCCURRENCE:
+        return RuleHit(Severity.NUDGE, kind=Kind.REPEAT, count=made)
+    if moves_in_frame(measured):
+        return None
     # Calls whose results are never reported may each be bringing news, so they get twice as many.
     limit = limit or _NUDGE_AT_OCCURRENCE * (2 if measured.parsed.unanswered else 1)
-    occurrence = int(measured.repeats.occurrence)
     if occurrence < limit:
         return None
     stop = occurrence >= limit + _MORE_BEFORE_STOP

@@ -1,6 +1,6 @@
 """From signals to the chance that a step is redundant, by gradient-boosted trees.
 
-A forest reads each signal and its exponential moving average, and finds them by name.
+A forest reads each signal and two exponential moving averages of it, and finds them by name.
 """
 
 import math
@@ -16,6 +16,8 @@ from loopfuse.packaged import MODELS
 #: The type of a signal says which way it may move the chance: training's monotone constraint.
 Raises = Annotated[float, 1]
 Lowers = Annotated[float, -1]
+#: The scorer does not read such a signal, since it says more about the agent than about a loop.
+Unscored = Annotated[float, 0]
 
 #: A step's signals, followed by their moving averages.
 Inputs = NDArray[np.float32]
@@ -25,7 +27,9 @@ Scorer = Mapping[str, Callable[[Inputs], float]]
 SCORER_FILE = MODELS / "scorer.json"
 DEPTH = 3
 _SPLITS = 2**DEPTH - 1
-_SMOOTHING = 0.35
+PREFIXES = ("", "average ", "slow average ")
+#: The weight of the newest step in the two averages.
+_SMOOTHING = np.array([[0.35], [0.12]], np.float32)
 #: The average of a signal that has not been measured yet.
 _UNKNOWN = 0.4
 
@@ -45,18 +49,21 @@ def forest_for(*, calls: bool, semantic: bool) -> str:
 
 
 def input_names(signals: Sequence[str]) -> list[str]:
-    return [*signals, *(f"average {name}" for name in signals)]
+    return [prefix + name for prefix in PREFIXES for name in signals]
 
 
-def with_averages(signals: Sequence[float], averages: bytes | None) -> Inputs:
-    """The signals and their updated averages. A signal that is NaN is replaced by its average."""
+def with_averages(signals: Sequence[float], averages: dict[str, bytes], forest: str) -> Inputs:
+    """The signals and their averages, which are updated. A NaN is replaced by the quick average."""
     now = np.array(signals, np.float32)
-    if averages:
-        before = np.frombuffer(averages, np.float32, len(now))
+    if quick := averages.get(forest):
+        slow = averages.get(f"{forest} slow", quick)
+        before = np.frombuffer(quick[: now.nbytes] + slow[: now.nbytes], np.float32).reshape(2, -1)
     else:
-        before = np.nan_to_num(now, nan=_UNKNOWN)
-    np.copyto(now, before, where=now != now)
-    return np.concatenate((now, before + (now - before) * _SMOOTHING))
+        before = np.tile(np.nan_to_num(now, nan=_UNKNOWN), (2, 1))
+    np.copyto(now, before[0], where=now != now)
+    after = before + (now - before) * _SMOOTHING
+    averages[forest], averages[f"{forest} slow"] = after[0].tobytes(), after[1].tobytes()
+    return np.concatenate((now, after.ravel()))
 
 
 def realigned(averages: dict[str, bytes], old_names: str, names: str) -> dict[str, bytes]:

@@ -24,6 +24,15 @@ def of_words(words: list[bytes], most: int) -> Shingles:
     return np.unique(_hashes(words) & HASH)[:most]
 
 
+def of_pairs(words: list[bytes], most: int) -> Shingles:
+    """The shingles of the first word and of each pair of neighbours, in no channel."""
+    return np.unique(_pairs(_hashes(words)) & HASH)[:most]
+
+
+def _pairs(words: Shingles) -> Shingles:
+    return np.concatenate((words[:1], words[1:] + words[:-1] * _MIX))
+
+
 def of_step(
     action: list[bytes], reply: list[bytes], told: list[bytes]
 ) -> tuple[Shingles, list[int]]:
@@ -35,7 +44,7 @@ def of_step(
     words = _hashes(action + reply + told + numbers)
     start = len(action) + len(reply)
     result = words[start : start + len(told)]
-    shingles = np.concatenate((words, result[:1], result[1:] + result[:-1] * _MIX))
+    shingles = np.concatenate((words, _pairs(result)))
     shingles &= HASH
     shingles |= TAGS.repeat((len(action), len(reply), len(told), len(numbers), len(told), 0))
     shingles.sort()

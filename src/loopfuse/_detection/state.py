@@ -1,7 +1,8 @@
 """What detection remembers of one session, as named fields that a store can write one by one.
 
-The fields are ``head``, ``goal``, ``s<slot>`` for each step of the window, and ``v<slot>`` for each
-vector. Old state must stay readable: add to a struct only at its end, and with a default.
+The fields are ``head``, ``goal``, ``s<slot>`` for each step of the window, ``i<slot>`` for each
+recent user message, and ``v<slot>`` for each vector. Old state must stay readable: add to a struct
+only at its end, and with a default.
 """
 
 from collections.abc import Mapping
@@ -12,13 +13,16 @@ from msgspec import msgpack
 
 from loopfuse._detection.drift import DriftState
 from loopfuse._detection.fingerprint import Fingerprint
+from loopfuse._detection.messages import Message
+from loopfuse._detection.noise import Noise
 from loopfuse._detection.policy import PolicyState
 from loopfuse._detection.shingles import Shingles
 from loopfuse._detection.waiting import Wait
 from loopfuse.embedding.index import RollingIndex, Vector
 
 #: Vectors kept per session.
-_VECTORS = 16
+_VECTORS = 24
+_INPUTS = 6
 #: The order of the averages in state from release 0.1.0, which did not store their names.
 _FIRST_SIGNAL_NAMES = (
     "same_action same_result same_gist same_step result_moved cycle_length occurrence rechecked "
@@ -48,6 +52,19 @@ class Running(msgspec.Struct, rename={"policy": "standing", "drift": "stray"}):
     last_time: float | None = None
     among_agents: bool = False
     signal_names: str = _FIRST_SIGNAL_NAMES
+    noise: Noise = msgspec.field(default_factory=Noise)
+    message: Message | None = None
+    inputs: int = 0
+    """How many user messages have been stored. Each goes into the slot after the last one's."""
+
+
+class Input(msgspec.Struct, array_like=True, gc=False):
+    """A recent user message."""
+
+    as_result: Fingerprint
+    """The message, read as the result of a call."""
+    pairs: bytes
+    """The shingles of its word pairs, with all numbers alike."""
 
 
 class Goal(msgspec.Struct, frozen=True):
@@ -61,12 +78,15 @@ class Goal(msgspec.Struct, frozen=True):
     listed: bytes = b""
     """The words of the last result from which later arguments were taken."""
     vector: bytes = b""
+    seconds_asked: int = 0
+    largest_count: int = 0
 
 
 class DetectionState:
     def __init__(self) -> None:
         self.running = Running()
         self.window: list[Fingerprint] = []
+        self._inputs: dict[int, Input] = {}
         self._index: RollingIndex | None = None
         self._dirty: set[str] = set()
         self._written_head = b""
@@ -91,10 +111,24 @@ class DetectionState:
         del self.window[: -len(slots)]
         self._dirty.add(f"s{slot}")
 
+    @property
+    def inputs(self) -> list[Input]:
+        """The latest user messages, oldest first."""
+        count = self.running.inputs
+        return [self._inputs[n % _INPUTS] for n in range(max(count - _INPUTS, 0), count)]
+
+    def remember_input(self, message: Input) -> None:
+        slot = self.running.inputs % _INPUTS
+        self._inputs[slot] = message
+        self.running.inputs += 1
+        self._dirty.add(f"i{slot}")
+
     def clear(self) -> None:
         """Forget the steps so far, and all that was concluded from them."""
         old = self.running
         self._dirty.update(f"s{slot}" for slot in old.slots)
+        self._dirty.update(f"i{slot}" for slot in self._inputs)
+        self._inputs = {}
         self.running = Running(
             heard=old.heard, last_time=old.last_time, among_agents=old.among_agents
         )
@@ -122,7 +156,7 @@ class DetectionState:
         return changed
 
     def dump(self) -> dict[str, bytes]:
-        steps = [f"s{slot}" for slot in self.running.slots]
+        steps = [f"s{slot}" for slot in self.running.slots] + [f"i{n}" for n in self._inputs]
         return {
             name: self._field(name) for name in ("head", "goal", *steps, *self._vector_fields())
         }
@@ -134,6 +168,8 @@ class DetectionState:
         if name in ("head", "goal"):
             return msgpack.encode(self.running if name == "head" else self.goal)
         slot, slots = int(name[1:]), self.running.slots
+        if name[0] == "i":
+            return msgpack.encode(self._inputs[slot]) if slot in self._inputs else b""
         if name[0] == "s":
             return msgpack.encode(self.window[slots.index(slot)]) if slot in slots else b""
         if self._index is None or slot >= len(self._index.keys):
@@ -152,8 +188,11 @@ class DetectionState:
                 self._load_goal(msgpack.decode(data, type=Goal))
             elif numbered == "s":
                 steps[int(name[1:])] = msgpack.decode(data, type=Fingerprint)
+            elif numbered == "i":
+                self._inputs[int(name[1:])] = msgpack.decode(data, type=Input)
             elif numbered == "v":
                 number, key, values = msgpack.decode(data, type=tuple[int, int, bytes])
                 vector = np.frombuffer(values, np.float32)
                 self.index(len(vector)).put(number, key, vector)
         self.window = [steps[slot] for slot in self.running.slots]
+        self._inputs = {n: self._inputs[n] for n in range(min(self.running.inputs, _INPUTS))}

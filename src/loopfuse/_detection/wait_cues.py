@@ -5,6 +5,8 @@ import re
 
 _SHORT = 480
 _LONG = 4000
+#: Words such as "running" occur in any text, so the probe must not rule them out.
+_PROBE_AGREES = 0.2
 
 # A status field counts wherever it stands; "pending" does not in a long record, such as an order.
 _STATUS = r"(?:status|state|phase)\W{1,4}"
@@ -29,22 +31,26 @@ _BUSY = re.compile(
     r"|try again later|retry.after|connection refused"
     r"|잠시 후|한도|しばらく|一時的|レート制限|稍后|繁忙|限流|频繁"
 )
-_WAITING_TOOL = re.compile(r"(?i)^(?:sleep|a?wait|poll)|(?:sleep|wait)$|wait.?(?:for|until)")
+_WAITING_TOOL = re.compile(
+    r"(?i)^(?:sleep|a?wait|poll)|(?:sleep|wait|pause|delay)$|wait.?(?:for|until)"
+)
 _WAITING_COMMAND = re.compile(
     r"sleep\W{1,3}(?:-s\w* )?[\d$]|(?:^|\d )wait(?:$|\W\d)|--wait\b|ctl wait "
 )
+_SLEEP = re.compile(r"(?i)sleep\W{1,3}(?:-s\w* )?(\d{1,6})(m\b)?")
 _SAYS_WAIT = re.compile(
     r"\b(?:wait|back(?:ing)?.?off|paus)|기다|대기|待[ちっつ機]|等[待一几\d]|稍等"
 )
 
 
-def is_pending(result: str, *, failed: bool) -> bool:
-    """A status that says the work is still going on."""
+def is_pending(result: str, *, failed: bool, probe: float | None = None) -> bool:
+    """A status that says the work is still going on. ``probe`` is the tone ``pending``."""
     text = result[:_LONG].lower()
     if _AT_WORK.search(text):
         return True
     return (
         not failed
+        and (probe is None or probe > _PROBE_AGREES)
         and len(text) <= _SHORT
         and bool(_PENDING.search(text))
         and not _OVER.search(text)
@@ -66,6 +72,11 @@ def sleeps(tool: str, arguments: str) -> bool:
     text = arguments.lower() if len(arguments) <= _SHORT else ""
     mentions = "sleep" in text or "wait" in text
     return _is_waiting_tool(tool) or (mentions and _WAITING_COMMAND.search(text) is not None)
+
+
+def seconds_slept(arguments: str) -> float:
+    found = _SLEEP.search(arguments)
+    return float(found[1]) * (60 if found[2] else 1) if found else 0.0
 
 
 def says_wait(reply: str) -> bool:

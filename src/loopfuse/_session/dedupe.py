@@ -34,7 +34,7 @@ Key = tuple[int, int]
 def redelivered(state: DedupeState, step: Step) -> int | None:
     """How many steps with an id have come since this one; ``None`` if it is new.
 
-    Hosts may number their steps afresh in each turn, so the content must be the same too.
+    Hosts may reuse ids, so the content must be the same too.
     """
     calls = [[call.name, call.arguments, call.result] for call in step.calls]
     content = Reader().text([step.id, step.text, step.usage and step.usage.tokens, calls])

@@ -1,6 +1,7 @@
 """The bookkeeping that a session's methods share: time, tokens, steps, turns and stops."""
 
 import json
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,12 +27,16 @@ from loopfuse._session.spending import (
 )
 from loopfuse._session.state import State, TurnState
 from loopfuse._values import clean_name
+from loopfuse._values.nudges import is_nudge
 from loopfuse.config import Config, Tool
 from loopfuse.locales import language_of
 from loopfuse.step import Spending, Step, Usage
 from loopfuse.stores.memory import PeriodTotals, added
 from loopfuse.transcripts.usage import estimate_tokens
 from loopfuse.verdict import Action, Kind, Verdict
+
+#: Steps past the step budget that user messages can get, one each, without starting a turn.
+_EXTRA_ATTEMPTS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +116,7 @@ class Engine:
 
     def charge(self, usage: Usage, model: str | None, *, fed: bool = False) -> Spending:
         """Price one request, and count it."""
-        name = clean_name(model or self.totals.model or usage.model or "")
+        name = clean_name(model or usage.model or self.totals.model)
         spent = self._priced(usage, name)
         self.add(name, spent, fed=fed)
         return spent
@@ -124,7 +129,8 @@ class Engine:
         if dedupe.claim(totals.dedupe, source, dedupe.usage_key(keys)):
             self.correct_estimate(step.usage)
             return
-        spent = self.charge(usage_of(totals, step), None, fed=source == dedupe.FEED)
+        spent = self.charge(usage_of(totals, step), step.model, fed=source == dedupe.FEED)
+        totals.reply_tokens = spent.tokens
         totals.context = spent.tokens or totals.context
         totals.last_estimate = spent if spent.estimated else None
 
@@ -210,23 +216,39 @@ class Engine:
         return self.emit("step", self.keep(verdict), step)
 
     def hear(self, text: str, now: float | None, speaker: str | None) -> bool:
-        totals = self.totals
+        """Take in a user message. Returns whether it started a turn."""
+        totals, turn, detection = self.totals, self.totals.turn, self.state.detection
         totals.context += estimate_tokens(text)
+        if not text.strip() or is_nudge(text):
+            return False
+        is_new = turns.hear(detection, text, totals.steps, now, speaker, stopped=bool(turn.stop))
         # Even with inference off, the message that opens a session is its goal.
-        listening = self.config.infer_turns or not (totals.steps or totals.turn.number)
-        human = listening and turns.is_human(self.state.detection, text, now, speaker)
-        # The goal that the session was opened with may come again as its first message.
-        if human and (totals.turn.steps or totals.turn.stop or digest(text) != totals.goal):
-            self.start_turn(text, now)
-        return human
+        listening = self.config.infer_turns or not (totals.steps or turn.number)
+        listening = listening and not turns.from_another_agent(detection, speaker)
+        # A program that answers each stop with the same message must not go on for ever.
+        most_steps = (self.config.budget.steps or math.inf) + _EXTRA_ATTEMPTS
+        if turn.stop and listening and (is_new or turn.steps < most_steps):
+            detection.running.policy.lift(turn.stop.kind, self.config.loops)
+            turn.stop = totals.latest = None
+        elif not turn.steps and digest(text) == totals.goal:
+            return is_new  # The goal that the session was opened with has come as a message.
+        if is_new and listening:
+            self.start_turn(text, now, explicit=False)
+        else:
+            self.emit("message", self.unchanged(), text=text)
+        return is_new and listening
 
-    def start_turn(self, goal: str | None, now: float | None) -> None:
-        totals = self.totals
+    def start_turn(self, goal: str | None, now: float | None, *, explicit: bool = True) -> None:
+        """Restart the turn's budgets. Only a turn that the host starts clears the window too."""
+        totals, detection = self.totals, self.state.detection
         totals.turn, totals.latest = TurnState(totals.turn.number + 1, now), None
+        totals.dedupe.step_ids.clear()  # Hosts may number their steps afresh in each turn.
         if goal:
             totals.language = language_of(goal, totals.language)
-        turns.start_turn(self.state.detection, goal)
-        self.emit("turn", self.unchanged(), text=goal)
+            turns.set_goal(detection, goal)
+        if explicit:
+            detection.clear()
+        self.emit("turn", self.unchanged(), text=goal, cleared=explicit)
 
     def budget_statuses(self) -> list[BudgetStatus]:
         return self.budgets.of_turn(self.totals) + self.spending_statuses()
@@ -268,7 +290,13 @@ class Engine:
         return verdict
 
     def emit(
-        self, what: EventType, verdict: Verdict, step: Step | None = None, text: str | None = None
+        self,
+        what: EventType,
+        verdict: Verdict,
+        step: Step | None = None,
+        text: str | None = None,
+        *,
+        cleared: bool = False,
     ) -> Verdict:
         """Queue an event for the subscribers, and return its verdict."""
         if self._subscribed:
@@ -283,6 +311,7 @@ class Engine:
                 new=self._new,
                 step=step,
                 text=text,
+                cleared=cleared or what == "resume",
                 time=self._time,
                 usage=spending_of(totals),
                 added=summed(self.outcome.charges[self._told :]),

@@ -19,7 +19,7 @@ verdict_log.addHandler(logging.NullHandler())
 #: A fault that goes on is logged again after this many seconds.
 _REMINDER = 3600
 
-EventType = Literal["step", "turn", "charge", "verdict", "resume", "suspend", "close"]
+EventType = Literal["step", "turn", "message", "charge", "verdict", "resume", "suspend", "close"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +30,9 @@ class SessionEvent:
     """
 
     type: EventType
-    """``step``: one was counted. ``turn``: a person spoke. ``charge``: tokens were counted without
-    a step. ``verdict``: one was reached between steps, in a stream or by such tokens. ``resume``,
+    """``step``: one was counted. ``turn``: one began. ``message``: a user message came that began
+    none. ``charge``: tokens were counted without a step.
+    ``verdict``: one was reached between steps, in a stream or by such tokens. ``resume``,
     ``suspend`` and ``close``: those calls."""
     session_id: str
     client: str | None
@@ -42,7 +43,9 @@ class SessionEvent:
     """The verdict is a nudge or a stop that no event has carried before, on any worker."""
     step: Step | None
     text: str | None
-    """What the person said, on a turn."""
+    """The user message or the goal."""
+    cleared: bool
+    """The host cleared the window of steps, with ``new_turn``, a new goal or ``resume``."""
     time: float | None
     """Its timestamp or the clock's reading, where either was used."""
     usage: Spending

@@ -23,15 +23,21 @@ def feed(
     update = read_new(messages, fed.cursor)
     timed = _timed(engine, update, working=fed.cursor.called_tools)
     fed.cursor = update.cursor
-    if update.events or update.pending:
-        fed.unchanged = 0
+    turn = totals.turn
     done = (event for event in reversed(update.events) if isinstance(event, Step))
     newest = update.pending or next(done, None)
-    worst = None
+    worst = last = unseen = None
+    held = totals.turn.stop
+    is_live = sum(isinstance(event, Step) for event in update.events) == 1
     for event, now in timed:
         if isinstance(event, Prompt):
-            if engine.hear(event.text, now, event.speaker):
-                worst = None  # A person has answered whatever came before.
+            stopped = totals.turn.stop
+            if engine.hear(event.text, now, event.speaker) or stopped is not totals.turn.stop:
+                # What came before has been answered. But the caller has not seen the verdict on
+                # the last step, and the message may be a program's.
+                worst = None
+                if last and (last.action is Action.NUDGE or (is_live and last is not held)):
+                    unseen = last
             continue
         step, keys = event, dedupe.keys_of(event)
         if step.usage:  # It has none if it was charged for while it waited for its results.
@@ -47,8 +53,13 @@ def feed(
         steps = totals.steps
         verdict = engine.report(step, keys, dedupe.FEED, now)
         fed.steps += totals.steps - steps
+        last, unseen = verdict, None
         if worst is None or verdict.action.severity >= worst.action.severity:
             worst = verdict
+    if unseen and unseen.action is not Action.CONTINUE:
+        worst = unseen
+    if newest or totals.turn is not turn:
+        fed.unchanged = 0
     if usage and not (newest and newest.usage):  # No new reply has been charged for it.
         worst = _charge_without_reply(engine, messages, update, usage, model) or worst
     if worst and worst.action is Action.STOP:
@@ -67,11 +78,11 @@ def _charge_without_reply(
     if any(isinstance(event, Step) for event in update.events):
         # The results of a reply have come, perhaps with its usage again, or for the first time.
         totals.model = clean_name(model or totals.model)
-        if not (engine.correct_estimate(usage) or usage.tokens == totals.last_tokens):
+        if not (engine.correct_estimate(usage) or usage.tokens == totals.reply_tokens):
             engine.charge(usage, model)
     else:
         engine.charge(usage, model)
-        totals.feed.unchanged += not update.events
+        totals.feed.unchanged += 1
         if totals.feed.unchanged > 1:  # One such request is a retry. More are the agent repeating.
             recent = messages[-_RECENT:] if isinstance(messages, list) else messages
             last = [None, *read_messages(recent)][-1]

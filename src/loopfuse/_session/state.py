@@ -95,6 +95,8 @@ class SessionTotals(msgspec.Struct, array_like=True):
     """The ``budget.cost_alert`` that has been passed."""
     server: tuple[str, str | None, str | None] | None = None
     """The last model that came with a provider or a base URL, and those two."""
+    reply_tokens: int = 0
+    """The tokens that were counted for the latest reply."""
 
 
 encode = msgspec.msgpack.Encoder(

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Column
 from rich.text import Text
 
+from loopfuse.cli.explain import print_chances
 from loopfuse.cli.terminal import (
     MiddleEllipsis,
     console,
@@ -147,6 +148,7 @@ def print_run(scanned: Scanned, config: Config) -> None:
         "exact repeats, dead polls, chants and budgets go by rule.\n",
         style="dim",
     )
+    print_chances(scanned.run, config, {line.number for line in detail.nearby})
     shown = set()
     for alarm in detail.alarms:
         print_alarm(alarm, message=alarm.action not in shown)

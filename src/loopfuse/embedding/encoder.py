@@ -38,37 +38,29 @@ class Encoder:
 
     def tokenize(self, text: str) -> list[int]:
         """Token ids, without special tokens. Text past ``MAX_CHARACTERS`` is sampled."""
-        return self._tokenize(_sample_text(text, MAX_CHARACTERS))
+        return self._tokenize(ends(text, MAX_CHARACTERS))
 
     def embed_tokens(self, ids: Sequence[int]) -> NDArray[np.float32]:
         """The unit vector of one text. More tokens than the model takes are sampled."""
         manifest = self._manifest
-        ids = _sample_tokens(list(ids), manifest.max_tokens)
+        ids = ends(list(ids), manifest.max_tokens)
         rows = self._table.take(manifest.prefix + ids + manifest.suffix)
         tokens = rows["values"] * rows["scale"]
         vector: NDArray[np.float32] = self._session.run(["vector"], {"tokens": tokens[None]})[0]
         return vector
 
     def embed(self, text: str, max_tokens: int = 128) -> NDArray[np.float32]:
-        """The unit vector of a text; a long one is represented by its start, middle and end."""
+        """The unit vector of a text; a long one is represented by its start and its end."""
         if max_tokens < 1:
             raise ValueError(f"max_tokens must be at least 1, not {max_tokens}")
-        ids = self.tokenize(_sample_text(text, max_tokens * _CHARACTERS_PER_TOKEN))
-        return self.embed_tokens(_sample_tokens(ids, max_tokens))
+        ids = self.tokenize(ends(text, max_tokens * _CHARACTERS_PER_TOKEN))
+        return self.embed_tokens(ends(ids, max_tokens))
 
 
-def _thirds(items: _Items, limit: int) -> tuple[_Items, _Items, _Items]:
-    third = limit // 3
-    middle = (len(items) - third) // 2
-    return items[: limit - 2 * third], items[middle : middle + third], items[len(items) - third :]
-
-
-def _sample_text(text: str, limit: int) -> str:
-    return text if len(text) <= limit else " ".join(_thirds(text, limit))
-
-
-def _sample_tokens(ids: list[int], limit: int) -> list[int]:
-    return ids if len(ids) <= limit else [id for part in _thirds(ids, limit) for id in part]
+def ends(items: _Items, limit: int) -> _Items:
+    """Sample a long text by its start, which gives the topic, and its end, the conclusion."""
+    tail = limit // 3
+    return items if len(items) <= limit else items[: limit - tail] + items[len(items) - tail :]
 
 
 _loaded: dict[tuple[Path, str], Encoder] = {}

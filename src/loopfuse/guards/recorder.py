@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from loopfuse._detection.text import bounded
-from loopfuse._detection.turns import REMEMBERED, key_of
 from loopfuse._locks import ForkSafeLock
 from loopfuse._session.events import SessionEvent
 from loopfuse._session.spending import as_usage, summed
@@ -25,6 +24,8 @@ from loopfuse.transcripts import Event, Prompt, to_messages
 
 #: A longer run goes on in a new file, so that each stays within what the reader takes.
 MOST_BYTES = 32 << 20
+#: User messages in a row that are kept for the next step.
+_MOST_UNWRITTEN = 16
 _END = b"]}\n"
 
 
@@ -34,8 +35,8 @@ class _Recording:
     size: int = 0
     pid: int = field(default_factory=os.getpid)
     goal: Prompt | None = None
-    goal_written: bool = False
-    prompt_keys: list[int] = field(default_factory=list)
+    unwritten: list[Prompt] = field(default_factory=list)
+    """The user messages since the last step."""
     spent: Spending = field(default_factory=Spending)
     """Counted since the last step."""
     model: str | None = None
@@ -80,8 +81,8 @@ class Recorder:
             if event.added.by_model:
                 run.spent = summed([*run.spent.by_model.items(), *event.added.by_model.items()])
                 run.model = next(iter(event.added.by_model), None) or None
-            if event.type in ("turn", "resume"):
-                self._start_turn(run, text, event.time)
+            if event.type in ("turn", "message", "resume"):
+                self._note_message(run, text, event)
             elif step:
                 # Record the usage that the session counted, which may differ from the step's.
                 model = step.model or run.model
@@ -90,22 +91,20 @@ class Recorder:
                 run.spent = Spending()
                 self._write(run, name, step.model_copy(update=counted))
 
-    def _start_turn(self, run: _Recording, text: str | None, at: float | None) -> None:
-        """Note the goal. If a replay could not infer this turn, go on in a new file."""
-        key = key_of(text) if text and text.strip() and not is_nudge(text) else None
-        if key is None or key in run.prompt_keys or not self._config.infer_turns:
-            run.path = None
-        if text and key is not None:
-            run.goal, run.goal_written = Prompt(text, at), False
-            run.prompt_keys.append(key)
-            del run.prompt_keys[1:-REMEMBERED]
+    def _note_message(self, run: _Recording, text: str | None, event: SessionEvent) -> None:
+        """A replay cannot see that the host has cleared the window, so a new file begins there."""
+        if event.cleared:
+            run.path, run.unwritten = None, []
+        if text and text.strip() and not is_nudge(text):
+            run.unwritten = [*run.unwritten[1 - _MOST_UNWRITTEN :], Prompt(text, event.time)]
+            run.goal = run.unwritten[-1] if event.type == "turn" else run.goal
 
     def _write(self, run: _Recording, name: str, step: Step) -> None:
         if run.size > MOST_BYTES or run.pid != os.getpid() or not (run.path and run.path.exists()):
             run.path = None
-        events: list[Event] = [step]
-        if run.goal and not (run.path and run.goal_written):
-            events.insert(0, run.goal if run.path else replace(run.goal, time=step.time))
+        events: list[Event] = [*run.unwritten, step]
+        if run.goal and not run.path and run.goal not in run.unwritten:
+            events.insert(0, replace(run.goal, time=events[0].time))
         messages = _json(to_messages(events))[1:-1]
         if run.path:
             _append(run.path, run.size, b"," + messages)
@@ -115,7 +114,7 @@ class Recorder:
             path = self._folder / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{tag}.jsonl"
             _create(path, head.removesuffix(b"]}") + messages + _END)
             run.path, run.pid = path, os.getpid()
-        run.size, run.goal_written = run.path.stat().st_size, True
+        run.size, run.unwritten = run.path.stat().st_size, []
 
     def _redacted_step(self, step: Step) -> Step:
         reader = Reader()  # It reads in the order of detection, so that the limits cut the same.

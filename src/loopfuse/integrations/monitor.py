@@ -22,6 +22,9 @@ M = TypeVar("M")
 _MOST_NUDGES = 64
 _GUARD = ForkSafeLock()
 
+#: After this many, a message that answers each stop at once is taken for a program's.
+_MOST_RETRIES = 4
+
 
 class RunMonitor:
     """Follows one run of an agent. Made by ``Adapter.start``.
@@ -38,15 +41,18 @@ class RunMonitor:
 
     def before_model(self, prompts: Iterable[str] = ()) -> Verdict | None:
         """Judge the last reply, and report the user messages since. Returns a stop, if any."""
-        state, verdict = self._state, self.judge()
+        state = self._state
+        verdict, unseen, state.unseen_stop = self.judge(), state.unseen_stop, None
         for prompt in prompts:
             if prompt not in state.prompts:  # A request may be retried.
                 state.prompts.append(prompt)
                 if self.session.hear(prompt):
-                    verdict = state.nudge = None
-                    state.needs_fallback, state.stops = False, 0
+                    state.needs_fallback, state.stops, state.retries, unseen = False, 0, 0, None
+                elif state.stops and state.retries < _MOST_RETRIES:
+                    state.stops, state.retries = 0, state.retries + 1
         # Feeding no messages returns a stop that still holds, or that of a spent budget.
         verdict = verdict or self.session.feed([])
+        verdict = unseen if unseen and state.prompts else verdict
         if not verdict.enforced or verdict.action is not Action.STOP:
             return None
         state.stops += 1
@@ -103,7 +109,9 @@ class RunMonitor:
             state.ended = True
             try:
                 if not self.awaits_results:
-                    self.judge()
+                    verdict = self.judge()
+                    if verdict and verdict.action is Action.STOP and verdict.kind is not Kind.CHANT:
+                        state.unseen_stop = verdict
                 else:  # The results may still come, after an approval, but the tokens are spent.
                     self.charge_reply()
             finally:
@@ -134,7 +142,7 @@ class RunMonitor:
 
     @property
     def stops(self) -> int:
-        """How many model requests have been refused in this turn."""
+        """How many model requests have been refused since a person last spoke."""
         return self._state.stops
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 from loopfuse._locks import ForkSafeLock
 from loopfuse.session import Session
 from loopfuse.step import Step, ToolCall
+from loopfuse.verdict import Verdict
 
 #: Any number of runs may share a named session, so its notes keep only the latest.
 _MOST_FINISHED, _MOST_UNFINISHED = 10, 1000
@@ -21,6 +22,10 @@ class RunState:
     ended: bool = False
     needs_fallback: bool = False
     stops: int = 0
+    unseen_stop: Verdict | None = None
+    """A stop on a run's last reply, which a program's next message must not lift unseen."""
+    retries: int = 0
+    """User messages that have answered a stop without starting a turn."""
     reply: Step | None = None
     """The reply that is not judged yet. ``calls`` are its calls, with the results so far."""
     calls: list[ToolCall] = field(default_factory=list)

@@ -61,8 +61,8 @@ def first_flags(
 ) -> tuple[int | None, int | None]:
     """The steps of the first nudge and the first stop, as ``scan`` would find them."""
     nudge = stop = None
+    state = PolicyState()
     for turn in run:
-        state = PolicyState()
         for step, score, fixed in turn:
             action = decide(state, score, loops) if score else _CONTINUE
             if action is _STOP or fixed is _STOP:
