@@ -27,6 +27,7 @@ class Dialogue(NamedTuple):
 def measure(
     step: Fingerprint, window: Sequence[Fingerprint], overlaps: Overlaps, message: Message | None
 ) -> Dialogue:
+    """``message`` is the user message just before the step, if there is one."""
     own = [at for at, each in enumerate(window) if each.speaker == step.speaker]
     new_figures = moved = 0
     if step.figures:
@@ -37,5 +38,5 @@ def measure(
         moved = any(before) and step.figures not in before
     overlap = 0.0 if moved else max([overlaps.reply[at] for at in own], default=0.0)
     repeats = sum([window[at].action == step.action for at in own])
-    new, again = (message.new, message.overlap) if message and not message.steps else (0.0, 0.0)
+    new, again = (message.new, message.overlap) if message else (0.0, 0.0)
     return Dialogue(min(new_figures, 3), moved, overlap, repeats, new, again)

@@ -219,8 +219,8 @@ class Pipeline:
 
 def _written_call(state: DetectionState, reply: str) -> ToolCall | None:
     """Some agents write their actions as text, and get each result as a user message."""
-    message = state.running.message
-    if message is None or message.steps or not message.follows_reply:
+    message = state.running.unanswered
+    if message is None or not message.follows_reply:
         return None
     action = None if message.author is Author.PERSON else messages.written_action(reply)
     if action or message.is_output:
@@ -265,7 +265,7 @@ def _cheap_layers(
     speaker: str | None,
 ) -> Measurement:
     """Novelty, the hash chain, the counters and the dialogue."""
-    window, message = state.window, state.running.message
+    window, message = state.window, state.running.unanswered
     new = novelty.measure(parsed, window, overlaps)
     if overlaps.source is not None and new.listed:
         # Keep the list that the agent works through, which may outlast its step in the window.
@@ -277,8 +277,8 @@ def _cheap_layers(
         ids_matter=bool(overlaps.grounded),
         speaker=speaker,
         news=max(overlaps.new[RESULT], novelty.NEWS * bool(new.changed)),
-        heard=message.figures if message and not message.steps else (),
-        prompted=bool(message and not message.steps and message.new >= messages.NEW),
+        heard=message.figures if message else (),
+        prompted=bool(message and message.new >= messages.NEW),
     )
     repeated, period = repeats.measure(step, window)
     worked = not (repeated.same_action or step.failed or step.empty)

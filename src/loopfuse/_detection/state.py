@@ -57,6 +57,11 @@ class Running(msgspec.Struct, rename={"policy": "standing", "drift": "stray"}):
     inputs: int = 0
     """How many user messages have been stored. Each goes into the slot after the last one's."""
 
+    @property
+    def unanswered(self) -> Message | None:
+        """The latest user message, if no step has been judged since."""
+        return self.message if self.message and not self.message.steps else None
+
 
 class Input(msgspec.Struct, array_like=True, gc=False):
     """A recent user message."""

@@ -74,8 +74,7 @@ def hear(
     asks_again = author is Author.PERSON and pause is not None and pause >= _LONG_PAUSE * counts
     asks = asks_again or (new >= NEW and not templated)
 
-    earlier = running.message
-    if earlier and not earlier.steps:  # Several messages in a row are one input.
+    if earlier := running.unanswered:  # Several messages in a row are one input.
         new, author = max(new, earlier.new), max(author, earlier.author)
     figures = figures_in(text, number) if new >= _FRESH and not templated else []
     is_output = follows_reply and templated and author is Author.PROGRAM
